@@ -1,0 +1,161 @@
+"""Runs a function of one run on many runs at once, with the runs on the last two axes.
+
+`jax.vmap` moves a batch axis to the front wherever it broadcasts. XLA then lays the weights out
+with the features innermost, and the CPU's vector units go unused. `lanewise` computes what two
+nested `vmap`s would, but keeps the runs innermost in every intermediate value.
+
+An array "in lanes" has two more trailing axes than it has in one run, `[..., settings, seeds]`.
+Either has length 1 where the array is the same along it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend import core
+
+from rlfa.settings import PyTree
+
+_ELEMENTWISE = frozenset(
+    "abs add add_any and convert_element_type copy div eq exp ge gt integer_pow le log log1p "  # noqa: SIM905
+    "logistic lt max min mul ne neg not one_minus_square or pow rsqrt select_n sign sqrt square "
+    "stop_gradient sub tanh".split()
+)
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_LONGEST_SUM = 16
+
+
+def lanewise(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Lifts `function` to arguments and results in lanes. Take gradients inside it, not outside.
+
+    >>> w, x = jnp.ones((3, 4, 1)), jnp.ones((3, 1, 5))
+    >>> lanewise(jnp.dot)(w, x).shape
+    (4, 5)
+    """
+
+    def lifted(*args: PyTree) -> PyTree:
+        one_run = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-2], x.dtype), args)
+        program, result = jax.make_jaxpr(function, return_shape=True)(*one_run)
+        leaves = _evaluate(program, jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(result), leaves)
+
+    return lifted
+
+
+def shared(tree: PyTree) -> PyTree:
+    """Puts arrays in lanes, the same in each."""
+    return jax.tree.map(lambda x: jnp.asarray(x)[..., None, None], tree)
+
+
+def spread(tree: PyTree, lanes: tuple[int, ...]) -> PyTree:
+    """Gives each lane its own copy of arrays that are in lanes."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-2], *lanes)), tree)
+
+
+def _evaluate(program: Any, args: Sequence[Array]) -> list[Array]:
+    jaxpr = program.jaxpr
+    inputs = [*shared(list(program.consts)), *args]
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+
+    def read(atom: Any) -> Array:
+        if isinstance(atom, core.Literal):
+            return shared(jnp.asarray(atom.val, atom.aval.dtype))
+        return values[atom]
+
+    for equation in jaxpr.eqns:
+        results = _apply(equation, [read(atom) for atom in equation.invars])
+        values.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _apply(equation: Any, args: list[Array]) -> list[Array]:
+    """One operation in lanes. Those that need no help to keep their layout go through `vmap`."""
+    primitive, params = equation.primitive, equation.params
+    if primitive.name in _CALLS:
+        return _evaluate(params[_CALLS[primitive.name]], args)
+    if primitive.name in _ELEMENTWISE:
+        args = [_once(x, equation.outvars[0].aval.shape) for x in args]
+        return [primitive.bind(*jnp.broadcast_arrays(*args), **params)]
+    if primitive.name == "broadcast_in_dim":
+        return [_broadcast(args[0], params["shape"], params["broadcast_dimensions"])]
+    if primitive.name == "squeeze" or (primitive.name == "reshape" and not params["dimensions"]):
+        return [args[0].reshape(equation.outvars[0].aval.shape + args[0].shape[-2:])]
+    if primitive.name == "reduce_sum":
+        return [_sum(args[0], params["axes"])]
+    if primitive.name == "dot_general":
+        left, right = (x.astype(equation.outvars[0].aval.dtype) for x in args)
+        return [_dot(left, right, params["dimension_numbers"])]
+
+    def bind(*operands: Array) -> list[Array]:
+        result = primitive.bind(*operands, **primitive.get_bind_params(params))
+        return list(result) if primitive.multiple_results else [result]
+
+    return _over_last_axis(_over_last_axis(bind))(*args)
+
+
+def _over_last_axis(function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+    def mapped(*args: Array) -> list[Array]:
+        size = max((x.shape[-1] for x in args), default=1)
+        axes = tuple(-1 if x.shape[-1] > 1 else None for x in args)
+        operands = [x if x.shape[-1] > 1 else x[..., 0] for x in args]
+        return jax.vmap(function, axes, -1, axis_size=size)(*operands)
+
+    return mapped
+
+
+def _broadcast(x: Array, shape: Sequence[int], axes: Sequence[int]) -> Array:
+    """Sends axis i of `x` to axis `axes[i]` of `shape`."""
+    order = sorted(range(len(axes)), key=axes.__getitem__)
+    x = _once(x, shape).transpose(*order, -2, -1)
+    axes = (*sorted(axes), len(shape), len(shape) + 1)
+    return jax.lax.broadcast_in_dim(x, (*shape, *x.shape[-2:]), axes)
+
+
+def _sum(x: Array, axes: Sequence[int]) -> Array:
+    """Sums in pieces short enough for LLVM to unroll, so that it vectorises across the lanes."""
+    for axis in sorted(axes, reverse=True):
+        length = x.shape[axis]
+        piece = max(_LONGEST_SUM, math.ceil(length / 32))
+        pieces = [
+            jax.lax.slice_in_dim(x, i, min(i + piece, length), axis=axis).sum(axis, x.dtype)
+            for i in range(0, max(length, 1), piece)
+        ]
+        x = sum(pieces[1:], pieces[0])
+    return x
+
+
+def _dot(left: Array, right: Array, dimension_numbers: Any) -> Array:
+    """A product and a sum. These fuse with their neighbours, and a GPU never rounds them to TF32."""
+    operands = list(zip((left, right), *dimension_numbers, strict=True))
+    free = [
+        [axis for axis in range(x.ndim - 2) if axis not in (*summed, *batch)]
+        for x, summed, batch in operands
+    ]
+    _, summed, batch = operands[0]
+    shape = [left.shape[axis] for axis in (*summed, *batch, *free[0])]
+    shape += [right.shape[axis] for axis in free[1]]
+    common = len(summed) + len(batch)
+    factors = []
+    for (x, summed, batch), own, first in zip(
+        operands, free, (common, common + len(free[0])), strict=True
+    ):
+        places = [*range(common), *range(first, first + len(own))]
+        place_of = dict(zip((*summed, *batch, *own), places, strict=True))
+        factors.append(_broadcast(x, shape, [place_of[axis] for axis in range(x.ndim - 2)]))
+    return _sum(factors[0] * factors[1], range(len(summed)))
+
+
+def _once(x: Array, shape: Sequence[int]) -> Array:
+    """`x`, computed once before it is broadcast to `shape`, not again for each copy.
+
+    XLA fuses cheap operations into their reader even where that repeats them for every feature.
+    It does not do so with a sum, and LLVM later removes this one.
+    """
+    few_copies = math.prod(shape) < 3 * math.prod(x.shape[:-2])
+    if few_copies or x.size == 1 or not jnp.issubdtype(x.dtype, jnp.floating):
+        return x
+    first = jnp.arange(2).reshape(2, *[1] * x.ndim) == 0
+    return jnp.where(first, x, 0).sum(axis=0)

@@ -1,0 +1,173 @@
+"""Losses for learning state values.
+
+They take values, not networks, and return one loss for each element. They share these arguments:
+
+- `v_tm1`: the value of the state that the transition leaves.
+- `r_t`: the reward.
+- `discount_t`: the discount, 0 where the episode terminated. There `v_t` is ignored, even a NaN.
+- `v_t`: the value of the next state.
+- `rho_tm1`: the action's probability under the target policy over that under the behaviour policy.
+  No gradient flows through it.
+
+Arrays must have equal shapes; `r_t`, `discount_t` and `rho_tm1` may also be scalars. Below,
+δ = r + discount * v_t - v_tm1. The reference is Sutton and Barto, *Reinforcement Learning: An
+Introduction*, second edition, chapter 11.
+"""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+__all__ = [
+    "be_double_sample_loss",
+    "be_single_sample_loss",
+    "off_policy_td_loss",
+    "td_error",
+    "td_loss",
+    "tde_loss",
+]
+
+
+def td_error(v_tm1: ArrayLike, r_t: ArrayLike, discount_t: ArrayLike, v_t: ArrayLike) -> Array:
+    """The TD error, δ = r + discount * v_t - v_tm1, with a gradient through both values.
+
+    Its expectation under the target policy is the Bellman error, which is 0 at the true values.
+
+    >>> float(td_error(1.0, 1.0, 0.5, 4.0))
+    2.0
+    """
+    _check_shapes(jnp.shape(v_tm1), v_t, r_t=r_t, discount_t=discount_t)
+    return _target(r_t, discount_t, v_t) - v_tm1
+
+
+def td_loss(v_tm1: ArrayLike, r_t: ArrayLike, discount_t: ArrayLike, v_t: ArrayLike) -> Array:
+    """Semi-gradient TD: δ² / 2, with a gradient through `v_tm1` only.
+
+    With linear features it converges to the TD fixed point of the policy that made the data. It
+    is the gradient of no fixed objective.
+
+    >>> gradients = jax.grad(td_loss, argnums=(0, 3))(1.0, 1.0, 0.5, 4.0)
+    >>> [float(gradient) for gradient in gradients]
+    [-2.0, 0.0]
+    """
+    return off_policy_td_loss(v_tm1, r_t, discount_t, v_t, 1.0)
+
+
+def off_policy_td_loss(
+    v_tm1: ArrayLike, r_t: ArrayLike, discount_t: ArrayLike, v_t: ArrayLike, rho_tm1: ArrayLike
+) -> Array:
+    """Off-policy semi-gradient TD: rho δ² / 2, with a gradient through `v_tm1` only.
+
+    With linear features it converges to the point where the projected Bellman error is 0, or it
+    diverges, as on Baird's counterexample.
+
+    >>> float(off_policy_td_loss(1.0, 1.0, 0.5, 4.0, 3.0))
+    6.0
+    """
+    return tde_loss(v_tm1, *jax.lax.stop_gradient((r_t, discount_t, v_t)), rho_tm1)
+
+
+def tde_loss(
+    v_tm1: ArrayLike,
+    r_t: ArrayLike,
+    discount_t: ArrayLike,
+    v_t: ArrayLike,
+    rho_tm1: ArrayLike = 1.0,
+) -> Array:
+    """The squared TD error: rho δ² / 2, with a gradient through both values.
+
+    It converges to the minimum of the mean squared TD error. That penalises the spread of the
+    targets too, so it misses the true values even with a table.
+
+    >>> gradients = jax.grad(tde_loss, argnums=(0, 3))(1.0, 1.0, 0.5, 4.0)
+    >>> [float(gradient) for gradient in gradients]
+    [-2.0, 1.0]
+    """
+    _check_shapes(jnp.shape(v_tm1), v_t, rho_tm1=rho_tm1)
+    delta = td_error(v_tm1, r_t, discount_t, v_t)
+    return 0.5 * jax.lax.stop_gradient(rho_tm1) * delta**2
+
+
+def be_single_sample_loss(
+    v_tm1: ArrayLike,
+    r_t: ArrayLike,
+    discount_t: ArrayLike,
+    v_t: ArrayLike,
+    rho_tm1: ArrayLike = 1.0,
+    *,
+    rho_on: Literal["error", "target"] = "error",
+) -> Array:
+    """The Bellman error from one sample: e² / 2, with a gradient through both values.
+
+    e is rho δ with `rho_on="error"`, and rho (r + discount * v_t) - v_tm1 with `"target"`.
+
+    The mean of e² is the squared Bellman error plus the variance of e, so this converges to the
+    Bellman error's minimum when nothing is random, and otherwise to a biased point. On-policy,
+    that point is the minimum of `tde_loss`.
+
+    >>> float(be_single_sample_loss(1.0, 1.0, 0.5, 4.0, 2.0))
+    8.0
+    >>> float(be_single_sample_loss(1.0, 1.0, 0.5, 4.0, 2.0, rho_on="target"))
+    12.5
+    """
+    _check_shapes(jnp.shape(v_tm1), v_t, r_t=r_t, discount_t=discount_t, rho_tm1=rho_tm1)
+    return 0.5 * _bellman_estimate(v_tm1, _target(r_t, discount_t, v_t), rho_tm1, rho_on) ** 2
+
+
+def be_double_sample_loss(
+    v_tm1: ArrayLike,
+    r_t: ArrayLike,
+    discount_t: ArrayLike,
+    v_t: ArrayLike,
+    rho_tm1: ArrayLike = 1.0,
+    *,
+    rho_on: Literal["error", "target"] = "error",
+) -> Array:
+    """The Bellman error from independent samples: half the mean of e_i e_j over pairs i != j.
+
+    The arguments after `v_tm1` have one more leading axis, of N >= 2 samples from the same state.
+    Each must redraw both the action and its outcome. e is as in `be_single_sample_loss`.
+
+    This is the residual-gradient algorithm. It converges, often slowly, to the minimum of the mean
+    squared Bellman error. One loss may be negative; their mean is not.
+
+    >>> float(be_double_sample_loss(1.0, 1.0, 0.5, jnp.array([4.0, -2.0])))
+    -1.0
+    """
+    samples = (jnp.shape(v_t) or (0,))[0]
+    if samples < 2 or jnp.shape(v_t)[1:] != jnp.shape(v_tm1):
+        raise ValueError(
+            f"v_t has shape {jnp.shape(v_t)}; it needs a leading axis of at least 2 samples "
+            f"before v_tm1's shape {jnp.shape(v_tm1)}"
+        )
+    _check_shapes(jnp.shape(v_t), v_t, r_t=r_t, discount_t=discount_t, rho_tm1=rho_tm1)
+    errors = _bellman_estimate(v_tm1, _target(r_t, discount_t, v_t), rho_tm1, rho_on)
+    others = errors.sum(0) - errors
+    return 0.5 * (errors * others).sum(0) / (samples * (samples - 1))
+
+
+def _target(r_t: ArrayLike, discount_t: ArrayLike, v_t: ArrayLike) -> Array:
+    # Select before multiplying: 0 * NaN is NaN, in the gradient as well.
+    return jnp.where(jnp.equal(discount_t, 0), 0, v_t) * discount_t + r_t
+
+
+def _bellman_estimate(v_tm1: ArrayLike, target: Array, rho: ArrayLike, rho_on: str) -> Array:
+    if rho_on == "error":
+        return (target - v_tm1) * jax.lax.stop_gradient(rho)
+    if rho_on == "target":
+        return target * jax.lax.stop_gradient(rho) - v_tm1
+    raise ValueError(f"rho_on must be 'error' or 'target', not {rho_on!r}")
+
+
+def _check_shapes(shape: tuple[int, ...], v_t: ArrayLike, **scalar_or_shaped: ArrayLike) -> None:
+    if jnp.shape(v_t) != shape:
+        raise ValueError(f"v_t has shape {jnp.shape(v_t)}, but v_tm1 has shape {shape}")
+    for name, value in scalar_or_shaped.items():
+        if jnp.shape(value) not in ((), shape):
+            raise ValueError(
+                f"{name} has shape {jnp.shape(value)}; it must be a scalar or have the values' "
+                f"shape {shape}"
+            )
