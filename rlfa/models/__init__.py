@@ -1,0 +1,1 @@
+"""Finite problems and the value functions that are fitted to them."""

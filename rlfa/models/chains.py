@@ -1,0 +1,71 @@
+"""Linear algebra on sparse Markov chains."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph, linalg
+
+
+def chain(next_state: np.ndarray, weight: np.ndarray, size: int | None = None) -> sparse.csr_array:
+    """The matrix whose entry (s, s') adds up the weights in row s that lead to s'."""
+    size = size or len(weight)
+    present = np.nonzero(weight)
+    return sparse.csr_array((weight[present], (present[0], next_state[present])), (size, size))
+
+
+def geometric_sum(matrix: sparse.sparray, vector: np.ndarray) -> np.ndarray:
+    """Solves x = vector + matrix x."""
+    system = (sparse.eye_array(len(vector)) - matrix).tocsc()
+    if len(vector) > 1000:
+        # Factorising a large, well-mixed chain fills it in, and there GMRES needs few steps.
+        # On a slowly mixing one it is the other way round.
+        x, _ = linalg.gmres(system, vector, rtol=1e-14, restart=100, maxiter=4)
+        if np.all(np.abs(system @ x - vector) <= 1e-12 * (abs(system) @ np.abs(x))):
+            return x
+    return linalg.splu(system).solve(vector)
+
+
+def reachable(matrix: sparse.sparray, sources: np.ndarray) -> np.ndarray:
+    """Which states have a path to them from one of `sources`, a mask."""
+    indices = np.flatnonzero(sources)
+    return np.isfinite(csgraph.dijkstra(abs(matrix), indices=indices, min_only=True))
+
+
+def closed_classes(matrix: sparse.csr_array, origin: int) -> list[np.ndarray]:
+    """The sets of states that the chain can enter from `origin` and then never leaves."""
+    _, label = csgraph.connected_components(matrix, connection="strong")
+    source, destination = (label[states] for states in matrix.nonzero())
+    reached = label[reachable(matrix, np.arange(len(label)) == origin)]
+    return [
+        np.flatnonzero(label == c) for c in np.setdiff1d(reached, source[source != destination])
+    ]
+
+
+def long_run_share(stream: sparse.csr_array) -> np.ndarray:
+    """The long-run share of steps in each state, for periodic and reducible chains too.
+
+    The last row of `stream` is the restart. The chain begins there, and it takes no step.
+    """
+    restart = stream.shape[0] - 1
+    classes = closed_classes(stream, restart)
+    entered = np.ones(restart + 1)
+    if len(classes) > 1:
+        passing = reachable(stream, np.arange(restart + 1) == restart)
+        passing[np.concatenate(classes)] = False
+        leaving = stream[np.flatnonzero(passing)]
+        origin = np.flatnonzero(passing) == restart
+        entered = geometric_sum(leaving[:, passing].T, origin.astype(float)) @ leaving
+    share = np.zeros(restart + 1)
+    for states in classes:
+        visits = _visits(stream[states][:, states]) * (states != restart)
+        share[states] = entered[states].sum() * visits / visits.sum()
+    return share[:-1] / share.sum()
+
+
+def _visits(matrix: sparse.csr_array) -> np.ndarray:
+    """Visits to each state of an irreducible chain between two visits to a common one."""
+    visits = np.ones(matrix.shape[0])
+    for _ in range(100):  # Counting from a rare state would make the system nearly singular.
+        visits = (visits + visits @ matrix) / 2
+    common = np.arange(len(visits)) == visits.argmax()
+    others = matrix @ sparse.diags_array((~common).astype(float))
+    return np.abs(geometric_sum(others.T, common.astype(float)))

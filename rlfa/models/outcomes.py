@@ -1,0 +1,97 @@
+"""Everything that can follow each state, as tables that compiled code reads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rlfa.models.problem import Problem
+from rlfa.policies import importance_ratio
+from rlfa.rule import Transition
+from rlfa.settings import Settings
+
+
+class Outcomes(Settings):
+    """For each state, the (action, outcome) pairs that a policy can produce, padding last.
+
+    Every field but `interest` is `[states, width]`. A *pick* is an index into the flattened table.
+    """
+
+    probability: Any
+    action: Any
+    reward: Any
+    discount: Any
+    ends: Any
+    next_state: Any
+    target_prob: Any
+    behavior_prob: Any
+    rho: Any
+    interest: Any  # [states]
+
+    @classmethod
+    def of(cls, problem: Problem, policy: np.ndarray) -> "Outcomes":
+        """The outcomes of `problem` that have a chance under `policy`."""
+        shape = problem.probability.shape
+        chance = policy[..., None] * problem.probability
+        impossible = chance.reshape(shape[0], -1) == 0
+        order = np.argsort(impossible, kind="stable")[:, : max(1, (~impossible).sum(1).max())]
+
+        def table(values: np.ndarray) -> np.ndarray:
+            return np.take_along_axis(
+                np.broadcast_to(values, shape).reshape(shape[0], -1), order, 1
+            )
+
+        return cls(
+            probability=table(chance),
+            action=table(np.arange(shape[1], dtype=np.int32)[:, None]),
+            reward=table(problem.reward),
+            discount=table(problem.discount),
+            ends=table(problem.ends),
+            next_state=table(problem.next_state),
+            target_prob=table(problem.target[..., None]),
+            behavior_prob=table(problem.behavior[..., None]),
+            rho=table(importance_ratio(problem.target, problem.behavior)[..., None]),
+            interest=problem.interest,
+        )
+
+    @property
+    def width(self) -> int:
+        return self.probability.shape[1]
+
+    def following(self, pick: Array, restart: Array | int) -> Array:
+        """The stream's next state: the outcome's, or `restart` where it ends the episode."""
+        state = lookup(jnp.where(self.ends, -1, self.next_state), pick)
+        return jnp.where(state < 0, restart, state)
+
+    def transition(self, state: Array, picks: Array) -> Transition:
+        """A transition in lanes, with states for observations.
+
+        Args:
+            state: `[..., seeds]`.
+            picks: `[..., samples, seeds]`. A single sample loses that axis.
+        """
+        picks = picks[..., 0, :] if picks.shape[-2] == 1 else picks
+        drawn = {name: lookup(getattr(self, name), picks) for name in _DRAWN}
+        transition = Transition(
+            obs=state,
+            interest=lookup(self.interest, state),
+            next_obs=lookup(self.next_state, picks),
+            **drawn,
+        )
+        return jax.tree.map(lambda x: x[..., None, :], transition)
+
+
+_DRAWN = ("action", "reward", "discount", "ends", "target_prob", "behavior_prob", "rho")
+
+
+def observed(transition: Transition, observe: Callable[[Array], Array]) -> Transition:
+    """`transition` with its states turned into observations."""
+    return transition._replace(obs=observe(transition.obs), next_obs=observe(transition.next_obs))
+
+
+def lookup(table: Array, index: Array) -> Array:
+    """`table.ravel()[index]`, for indices known to be in range."""
+    return jnp.ravel(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,0 +1,25 @@
+"""The built-in problems, and ways to make your own."""
+
+from rlfa.problems.examples import (
+    a_presplit,
+    a_split,
+    a_split_off_policy,
+    baird,
+    random_walk,
+    two_state,
+    unlearnable_be,
+)
+from rlfa.problems.gym_tables import from_gymnasium
+from rlfa.problems.rows import from_transitions
+
+__all__ = [
+    "a_presplit",
+    "a_split",
+    "a_split_off_policy",
+    "baird",
+    "from_gymnasium",
+    "from_transitions",
+    "random_walk",
+    "two_state",
+    "unlearnable_be",
+]

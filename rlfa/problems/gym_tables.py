@@ -1,0 +1,72 @@
+"""Problems from the transition tables of Gymnasium environments."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from rlfa.errors import InputError, blame, under
+from rlfa.models.problem import Problem
+from rlfa.problems.rows import TERMINAL, Policy, Row, from_transitions
+
+
+def from_gymnasium(
+    gymnasium: str,
+    *,
+    options: Mapping[str, Any] | None = None,
+    discount: float = 0.99,
+    behavior: Policy = "uniform",
+    target: Policy | None = None,
+    features: Literal["tabular"] | Mapping[str, Sequence[float]] = "tabular",
+    initial_weights: Sequence[float] | None = None,
+    weighting: Mapping[str, float] | None = None,
+) -> Problem:
+    """The problem in an environment's table `P`, without its time limit.
+
+    State i is observation i, named "i", and likewise for actions. Every listed outcome is kept,
+    and its own flag ends the episode. So a goal or a hole stays among the states, with weight 0.
+    """
+    env = _make(gymnasium, options or {})
+    table, start = getattr(env, "P", None), getattr(env, "initial_state_distrib", None)
+    if table is None or start is None:
+        raise InputError(
+            f"{gymnasium} has no transition table: it needs `P` and `initial_state_distrib`",
+            "gymnasium",
+        )
+    if getattr(env, "fickle_passenger", False):
+        raise InputError(
+            "the table `P` leaves out the passenger's change of mind, so it is not the environment",
+            "options",
+            "fickle_passenger",
+        )
+    rows = [
+        Row(
+            state=str(state),
+            action=str(action),
+            next=TERMINAL if ends else str(int(next_state)),
+            probability=probability,
+            reward=reward,
+        )
+        for state in range(len(table))
+        for action in range(len(table[state]))
+        for probability, next_state, reward, ends in table[state][action]
+    ]
+    return from_transitions(
+        transitions=rows,
+        discount=discount,
+        start={str(state): start[state] for state in np.flatnonzero(start)},
+        behavior=behavior,
+        target=target,
+        features=features,
+        initial_weights=initial_weights,
+        weighting=weighting,
+    )
+
+
+def _make(name: str, options: Mapping[str, Any]) -> Any:
+    import gymnasium
+
+    with under("gymnasium"), blame(f"Gymnasium cannot make {name!r}"):
+        env = gymnasium.make(name, **options)
+    env.close()
+    return env.unwrapped
