@@ -1,0 +1,65 @@
+"""Random numbers that depend on the seed, their purpose, the step and the sample, and nothing else.
+
+So a seed has the same experience whatever the method, the block, the chunk or the recordings.
+"""
+
+import enum
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rlfa.models.outcomes import lookup
+from rlfa.settings import Settings
+
+MAX_SEED = 2**32 - 1
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+
+
+class Purpose(enum.IntEnum):
+    OUTCOME = 0
+    STATE = 1  # the first state, a restart, or an independent draw
+
+
+def bits(seed: Array, purpose: Purpose, step: Array, sample: Array | int) -> Array:
+    """32 random bits for each element of the broadcast arguments, which are uint32."""
+    return threefry((seed, jnp.uint32(purpose)), (step, jnp.uint32(sample)))[0]
+
+
+def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds, JAX's own generator, unrolled so that XLA fuses it on a CPU."""
+    keys = (*key, key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    x, y = counter[0] + keys[0], counter[1] + keys[1]
+    for group in range(1, 6):
+        for rotation in _ROTATIONS[(group - 1) % 2]:
+            x = x + y
+            y = x ^ ((y << rotation) | (y >> (32 - rotation)))
+        x, y = x + keys[group % 3], y + keys[(group + 1) % 3] + np.uint32(group)
+    return x, y
+
+
+class Choice(Settings):
+    """Rows of probabilities, drawn from in integers, so that every precision makes the same draws.
+
+    Probabilities are resolved to 2^-32. In each row the zeros must come last.
+    """
+
+    last_bits: Any  # [rows, width]: the largest 32 bits that choose each entry or an earlier one
+
+    @staticmethod
+    def of(probability: np.ndarray) -> "Choice":
+        total = probability.cumsum(axis=1)
+        ends = np.round(total / total[:, -1:] * 2.0**32)
+        return Choice(np.maximum(ends - 1, 0).astype(np.uint32))
+
+    def pick(self, row: Array | int, random_bits: Array) -> Array:
+        """The index, in the flattened table, of the entry that `random_bits` chooses in `row`."""
+        remaining = self.last_bits.shape[1]
+        index = row * remaining + jnp.zeros_like(random_bits, jnp.int32)
+        while remaining > 1:
+            half = remaining // 2
+            beyond = random_bits > lookup(self.last_bits, index + (half - 1))
+            index, remaining = jnp.where(beyond, index + half, index), remaining - half
+        return index

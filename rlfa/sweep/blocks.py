@@ -1,0 +1,174 @@
+"""Runs a sweep as independent blocks, one on each core, and hands them back as they finish."""
+
+import collections
+import contextlib
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rlfa.errors import InputError
+from rlfa.models.problem import Problem
+from rlfa.runtime import CPU_COMPILER_OPTIONS, cores
+from rlfa.sweep.loop import Learner
+from rlfa.sweep.plan import (
+    Options,
+    Samples,
+    advance_tiles,
+    collect,
+    in_groups,
+    plan,
+    start_tiles,
+)
+
+_COPIED_NUMBERS = 2**22
+
+
+class Block(NamedTuple):
+    """Positions in a sweep's lists of settings and of seeds."""
+
+    settings: range
+    seeds: range
+
+
+class Sweep:
+    """One problem and one structure of rule, under some settings and seeds.
+
+    Making one checks it. `compile` and `run` do the work.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        learners: Learner,
+        settings: int,
+        seeds: np.ndarray,
+        options: Options,
+        device: Any,
+    ) -> None:
+        self._learners, self._options, self._device = learners, options, device
+        self._settings, self._all_seeds = settings, len(seeds)
+        # Nothing in an expected update is random, so one seed stands for all.
+        self._seeds = seeds[:1] if options.sampling == "expected" else seeds
+        self._loop, self._layout = plan(
+            problem, learners, settings, len(self._seeds), options, device.platform
+        )
+        self._recordings = options.recordings()
+        self._calls, self._recorded = _calls(self._recordings, self._layout.stride)
+        self.updates = self._settings * len(self._seeds) * options.steps
+
+    def compile(self) -> tuple[float, bool]:
+        """Returns the seconds that it took, and whether XLA made one CPU kernel of the loop."""
+        began = time.perf_counter()
+        options = CPU_COMPILER_OPTIONS if self._device.platform == "cpu" else None
+        with self._context():
+            self._loop = jax.device_put(self._loop, self._device)
+            learners, seeds = self._inputs(next(self._blocks()))
+            start = jax.jit(start_tiles).lower(self._loop, learners, seeds)
+            advance = jax.jit(advance_tiles).lower(
+                self._loop, learners, start.out_info, self._calls[0]
+            )
+            self._start, self._advance = start.compile(options), advance.compile(options)
+        one_kernel = "xla_cpu_small_call" in (self._advance.as_text() or "")
+        return time.perf_counter() - began, one_kernel
+
+    def run(self, progress: Callable[[int], None]) -> Iterator[tuple[Block, Samples]]:
+        """Yields the blocks in order. Only a few are in memory at a time.
+
+        Args:
+            progress: Called from any thread with the number of updates since its last call.
+        """
+        workers = cores() if self._device.platform == "cpu" else 1
+        stop, blocks = threading.Event(), self._blocks()
+        pending: collections.deque[tuple[Block, Future[Samples]]] = collections.deque()
+        with ThreadPoolExecutor(workers) as pool:
+            try:
+                while True:
+                    for block in itertools.islice(blocks, 2 * workers - len(pending)):
+                        pending.append((block, pool.submit(self._run, block, progress, stop)))
+                    if not pending:
+                        return
+                    block, future = pending.popleft()
+                    yield from self._for_all_seeds(block, future.result())
+            finally:
+                stop.set()
+
+    @contextlib.contextmanager
+    def _context(self) -> Iterator[None]:
+        with jax.enable_x64(self._options.precision == "float64"), jax.default_device(self._device):
+            yield
+
+    def _blocks(self) -> Iterator[Block]:
+        (settings, seeds), groups, tiles, *_ = self._layout
+        parts = _parts(self._settings, groups * settings), _parts(len(self._seeds), tiles * seeds)
+        return itertools.starmap(Block, itertools.product(*parts))
+
+    def _inputs(self, block: Block) -> tuple[Learner, np.ndarray]:
+        (settings, seeds), groups, tiles, *_ = self._layout
+        first, dtype = block.settings.start, self._options.precision
+        learners = in_groups(self._learners, first, groups, settings, dtype)
+        return learners, np.resize(self._seeds[block.seeds], (tiles, seeds))
+
+    def _run(self, block: Block, progress: Callable[[int], None], stop: threading.Event) -> Samples:
+        learners, seeds = self._inputs(block)
+        pieces = []
+        with self._context():
+            tiles = self._start(self._loop, learners, seeds)
+            for stops, recorded in zip(self._calls, self._recorded, strict=True):
+                if stop.is_set():
+                    raise CancelledError
+                tiles, records, last = self._advance(self._loop, learners, tiles, stops)
+                kept = slice(None) if recorded.all() else recorded
+                pieces.append({name: np.asarray(x)[:, :, kept] for name, x in records.items()})
+                progress(len(block.settings) * len(block.seeds) * int(stops[-1] - stops[0]))
+        records = jax.tree.map(lambda *xs: np.concatenate(xs, axis=2), *pieces)
+        results = records | jax.device_get(last)
+        return collect(self._recordings, results, len(block.settings), len(block.seeds))
+
+    def _for_all_seeds(self, block: Block, samples: Samples) -> Iterator[tuple[Block, Samples]]:
+        if len(self._seeds) == self._all_seeds:
+            yield block, samples
+            return
+        numbers = sum(x.size for x in jax.tree.leaves(samples))
+        for seeds in _parts(self._all_seeds, math.ceil(_COPIED_NUMBERS / numbers)):
+            copies = jax.tree.map(lambda x, n=len(seeds): x.repeat(n, axis=1), samples[1:])
+            yield Block(block.settings, seeds), Samples(samples.steps, *copies)
+
+
+def find_device(name: str | None) -> Any:
+    """The first `cpu` or `gpu`; without a name, JAX's default device."""
+    if name not in (None, "cpu", "gpu"):
+        raise InputError(f"must be cpu or gpu, not {name!r}", "device")
+    try:
+        return jax.devices(name)[0]
+    except RuntimeError as error:
+        cause = f"JAX finds no {name}; a GPU needs a build of JAX for it, such as jax[cuda13]"
+        raise InputError(cause, "device") from error
+
+
+def _parts(total: int, size: int) -> list[range]:
+    return [range(first, min(first + size, total)) for first in range(0, total, size)]
+
+
+def _calls(recordings: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """The stops of each compiled call, `[calls, legs + 1]`, and which legs end in a recording.
+
+    A call covers about `stride` steps. Where recordings lie further apart, stops are added.
+    """
+    steps, interval = recordings[-1], recordings[1]
+    stops = (
+        recordings if interval <= stride else np.union1d(recordings, np.arange(0, steps, stride))
+    )
+    calls = min(math.ceil(steps / stride), len(stops))
+    legs = math.ceil(len(stops) / calls)
+    spare = -len(stops) % legs
+    ends = np.concatenate([[0], stops, np.full(spare, steps)]).astype(np.int32)
+    recorded = np.append(np.isin(stops, recordings), np.zeros(spare, bool))
+    windows = np.lib.stride_tricks.sliding_window_view(ends, legs + 1)[::legs]
+    return np.array(windows), recorded.reshape(-1, legs)

@@ -1,0 +1,73 @@
+"""How a sweep's runs are laid out in vector lanes and cut into blocks. Results do not depend on it."""
+
+import math
+from typing import NamedTuple
+
+_LANES = 32  # With fewer, LLVM unrolls the lanes and vectorises the wrong axis.
+_CPU_WORK = 2**31  # operations on one feature in a call: a fraction of a second
+_BLOCK_NUMBERS = 2**21  # recorded by one block
+
+
+class Shape(NamedTuple):
+    """What a sweep asks for."""
+
+    settings: int
+    seeds: int
+    steps: int
+    record_every: int
+    weights: int  # numbers in one run's state
+    reads: int  # features that one step reads
+    recorded: int  # numbers that one run returns
+
+
+class Layout(NamedTuple):
+    lanes: tuple[int, int]  # settings and seeds that are computed together
+    groups: int  # of settings in a block
+    tiles: int  # of seeds in a block
+    chunk: int  # steps whose experience is drawn at once
+    stride: int  # steps in one compiled call, between which progress is reported
+
+
+def choose_layout(shape: Shape, platform: str, workers: int) -> Layout:
+    """A layout whose memory does not grow with the steps or the seeds."""
+    on_cpu = platform == "cpu"
+    budget, work = (_BLOCK_NUMBERS, _CPU_WORK) if on_cpu else (32 * _BLOCK_NUMBERS, 256 * _CPU_WORK)
+    most_runs = max(1, budget // (shape.recorded + shape.weights))
+    settings, seeds = lanes = _cpu_lanes(shape) if on_cpu else _gpu_lanes(shape, most_runs)
+    if settings * seeds > 8 * most_runs:
+        settings, seeds = lanes = 1, min(seeds, 8 * most_runs)
+
+    # A block shares each seed's experience among its settings. Beyond 64 that gains nothing.
+    groups = _even(_count(shape.settings, settings), min(64, most_runs // seeds) // settings)
+    tile_runs = groups * settings * seeds
+    step_work = tile_runs * (shape.reads + shape.weights)
+    all_tiles = _count(shape.seeds, seeds)
+    most_tiles = min(work // (step_work * shape.steps), most_runs // tile_runs)
+    tiles = _even(all_tiles, min(most_tiles, all_tiles // (4 * workers)))
+
+    ahead = 2**17 if on_cpu else 2**26  # features drawn ahead: half of a core's cache
+    chunk = _even(shape.record_every, min(256, ahead // (shape.reads * seeds)))
+    return Layout(lanes, groups, tiles, chunk, max(chunk, work // (step_work * tiles)))
+
+
+def _cpu_lanes(shape: Shape) -> tuple[int, int]:
+    """Seeds fill the lanes while the weights are few. Gathering many features for each is slow."""
+    if shape.seeds > 4 and shape.weights <= 32:
+        return _even(shape.settings, 128 // shape.weights), _LANES
+    if shape.settings > 4:
+        return _LANES, 1
+    return 1, 1
+
+
+def _gpu_lanes(shape: Shape, most_runs: int) -> tuple[int, int]:
+    settings = _even(shape.settings, most_runs)
+    return settings, _even(shape.seeds, most_runs // settings)
+
+
+def _count(total: int, size: int) -> int:
+    return math.ceil(total / size)
+
+
+def _even(total: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most` or else 1, that cover `total`."""
+    return _count(total, _count(total, max(1, most)))

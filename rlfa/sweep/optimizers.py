@@ -1,0 +1,40 @@
+"""Any optax optimiser or schedule, as a pytree whose numbers can be swept."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import optax
+
+from rlfa.settings import Settings
+
+
+class Schedule(Settings):
+    """A step size that changes with the step, such as `Schedule(optax.linear_schedule, {...})`."""
+
+    make: Callable[..., optax.Schedule]
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+class Optimizer(Settings):
+    """An optax optimiser, such as `Optimizer(0.01, optax.adam, {"b1": 0.8})`.
+
+    It is built inside the compiled loop, as `make(step_size, **settings)`.
+    """
+
+    step_size: Any  # a float or a Schedule
+    make: Callable[..., optax.GradientTransformation] = optax.sgd
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def build(self) -> optax.GradientTransformation:
+        return self.make(_built(self.step_size), **_built(self.settings))
+
+
+def _built(tree: Any) -> Any:
+    """`tree` with each `Schedule` in it as the function that optax expects."""
+
+    def build(x: Any) -> Any:
+        return x.make(**_built(x.settings)) if isinstance(x, Schedule) else x
+
+    return jax.tree.map(build, tree, is_leaf=lambda x: isinstance(x, Schedule))

@@ -1,0 +1,174 @@
+"""Where each step's experience comes from: a trajectory, independent draws, or the exact mean.
+
+A stream yields states, not features. It draws a chunk of steps ahead of learning, once for each
+seed, and every setting reuses them.
+"""
+
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rlfa.errors import InputError, UnavailableError
+from rlfa.exact.expectation import Expectation, Update
+from rlfa.models.outcomes import Outcomes, lookup
+from rlfa.models.problem import Problem
+from rlfa.rule import Transition
+from rlfa.settings import PyTree, Settings
+from rlfa.sweep.bits import Choice, Purpose, bits
+
+Sampling = Literal["trajectory", "iid", "expected"]
+
+MAX_SAMPLES = 256
+"""The most samples from one state. A batch's transitions are this far apart in sample index."""
+
+MAX_BATCH = 4096
+
+
+class Stream(Settings):
+    """Seeds are `[seeds]` and steps `[chunk]`, both uint32."""
+
+    @property
+    def draws(self) -> int:
+        """How many transitions' features one step reads."""
+        raise NotImplementedError
+
+    def start(self, seeds: Array) -> PyTree:
+        """The stream's position before the first step."""
+        return None
+
+    def draw(
+        self, seeds: Array, position: PyTree, steps: Array, count: Array
+    ) -> tuple[Transition | None, PyTree]:
+        """A transition in lanes for each of `steps`, and the position after the first `count`."""
+        return None, None
+
+    def carried(self, trace: PyTree) -> PyTree:
+        """What the loop carries for a rule's trace."""
+        return trace
+
+    def step(
+        self, update: Update, weights: PyTree, trace: PyTree, drawn: Any
+    ) -> tuple[PyTree, PyTree]:
+        """The direction and the trace from one step's share of what `draw` gave."""
+        return update(weights, trace, drawn)
+
+
+class _Drawn(Stream):
+    outcomes: Outcomes
+    outcome: Choice
+    origins: Any  # the states that can be drawn afresh
+    origin: Choice
+    samples: int
+
+    @property
+    def draws(self) -> int:
+        return 1 + self.samples
+
+    def _fresh(self, seeds: Array, step: Array, sample: Array | int = 0) -> Array:
+        return lookup(self.origins, self.origin.pick(0, bits(seeds, Purpose.STATE, step, sample)))
+
+
+class Trajectory(_Drawn):
+    """Follows the behaviour policy, and restarts from `start` after each episode."""
+
+    episodic: bool
+
+    def start(self, seeds: Array) -> Array:
+        return self._fresh(seeds, jnp.uint32(0))
+
+    def draw(self, seeds: Array, position: Array, steps: Array, count: Array) -> tuple[Any, Array]:
+        def walk(state: Array, chance: tuple[Array, Any]) -> tuple[Array, Array]:
+            pick = self.outcome.pick(state, chance[0])
+            return self.outcomes.following(pick, chance[1] if self.episodic else 0), pick
+
+        steps = steps[:, None]
+        restarts = self._fresh(seeds, steps + 1) if self.episodic else None
+        last, first = jax.lax.scan(
+            walk, position, (bits(seeds, Purpose.OUTCOME, steps, 0), restarts)
+        )
+        states, picks = jax.lax.div(first, jnp.int32(self.outcomes.width)), first[:, None]
+        if self.samples > 1:
+            others = jnp.arange(1, self.samples, dtype=jnp.uint32)[:, None]
+            chance = bits(seeds, Purpose.OUTCOME, steps[:, None], others)
+            picks = jnp.concatenate([picks, self.outcome.pick(states[:, None], chance)], axis=1)
+        position = jnp.where(count < len(steps), states[jnp.minimum(count, len(steps) - 1)], last)
+        return self.outcomes.transition(states, picks), position
+
+
+class Independent(_Drawn):
+    """Draws each state from the weighting, and averages the directions of a batch."""
+
+    batch_size: int
+
+    @property
+    def draws(self) -> int:
+        return (1 + self.samples) * self.batch_size
+
+    def draw(self, seeds: Array, position: None, steps: Array, count: Array) -> tuple[Any, None]:
+        member = MAX_SAMPLES * jnp.arange(self.batch_size, dtype=jnp.uint32)[:, None]
+        states = self._fresh(seeds, steps[:, None, None], member)
+        sample = member[:, None] + jnp.arange(self.samples, dtype=jnp.uint32)[:, None]
+        chance = bits(seeds, Purpose.OUTCOME, steps[:, None, None, None], sample)
+        return self.outcomes.transition(states, self.outcome.pick(states[:, :, None], chance)), None
+
+    def step(
+        self, update: Update, weights: PyTree, trace: PyTree, drawn: Any
+    ) -> tuple[PyTree, PyTree]:
+        def add(total: PyTree, transition: Transition) -> tuple[PyTree, None]:
+            return jax.tree.map(jnp.add, total, update(weights, trace, transition)[0]), None
+
+        zero = jax.tree.map(jnp.zeros_like, weights)
+        total, _ = jax.lax.scan(add, zero, drawn, unroll=self.batch_size == 1)
+        return jax.tree.map(lambda x: x / self.batch_size, total), trace
+
+
+class Expected(Stream):
+    """Takes the exact mean update at every step, and carries each state's mean trace."""
+
+    expectation: Expectation
+
+    @property
+    def draws(self) -> int:
+        return self.expectation.picks.size + len(self.expectation.picks)
+
+    def carried(self, trace: PyTree) -> PyTree:
+        return self.expectation.per_state(trace)
+
+    def step(
+        self, update: Update, weights: PyTree, trace: PyTree, drawn: None
+    ) -> tuple[PyTree, PyTree]:
+        return self.expectation.step(update, weights, trace)
+
+
+def default_sampling(problem: Problem, batch_size: int) -> Sampling:
+    return "iid" if problem.has_own_weighting or batch_size > 1 else "trajectory"
+
+
+def make_stream(problem: Problem, sampling: Sampling, samples: int, batch_size: int) -> Stream:
+    """The stream that gives `samples` outcomes from each state."""
+    if not 1 <= samples <= MAX_SAMPLES:
+        raise InputError(f"must be between 1 and the limit of {MAX_SAMPLES}", "samples")
+    if not 1 <= batch_size <= MAX_BATCH:
+        raise InputError(f"must be between 1 and the limit of {MAX_BATCH:,}", "batch_size")
+    if batch_size > 1 and sampling != "iid":
+        raise InputError(f"a batch needs iid sampling, not {sampling}", "batch_size")
+    if sampling == "expected":
+        try:
+            return Expected(Expectation.of(problem, samples))
+        except UnavailableError as error:
+            raise InputError(str(error), "sampling") from error
+    if sampling not in ("trajectory", "iid"):
+        raise InputError(f"must be trajectory, iid or expected, not {sampling!r}", "sampling")
+    if sampling == "trajectory" and problem.has_own_weighting:
+        cause = "a trajectory cannot follow the problem's own weighting; use iid or expected"
+        raise InputError(cause, "sampling")
+    outcomes = Outcomes.of(problem, problem.behavior)
+    fresh = problem.start if sampling == "trajectory" else problem.visits
+    origins = np.flatnonzero(fresh).astype(np.int32)
+    tables = outcomes, Choice.of(outcomes.probability), origins, Choice.of(fresh[None, origins])
+    if sampling == "iid":
+        return Independent(*tables, samples, batch_size)
+    return Trajectory(*tables, samples, bool(problem.ends.any()))
