@@ -1,0 +1,140 @@
+"""Checks config values against the signature that will receive them, and expands swept lists."""
+
+import functools
+import inspect
+import itertools
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_type_hints
+
+import pydantic
+
+from rlfa.errors import InputError, Key, under, unknown
+
+MAX_SETTINGS = 10_000
+
+_VECTOR = re.compile(r"Sequence|Iterable|tuple|list", re.IGNORECASE)
+
+
+def checked(annotation: Any, value: Any) -> Any:
+    """`value` as `annotation` says. No type passes for another, but for an int as a float."""
+    try:
+        return _adapter(annotation).validate_python(value, strict=True)
+    except pydantic.ValidationError as error:
+        # A union reports each of its branches. The one that got furthest is the one that was meant.
+        problem = max(error.errors(), key=lambda e: (len(e["loc"]), e["type"] != "literal_error"))
+        key = _within(value, problem["loc"])
+        if problem["type"] == "missing":
+            raise InputError(f"needs the key {problem['loc'][-1]!r}", *key) from None
+        wanted = problem["msg"].removeprefix("Input ").replace("valid dictionary", "mapping")
+        raise InputError(f"{wanted}, not {problem['input']!r:.60}", *key) from None
+
+
+@functools.cache
+def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
+    try:
+        return pydantic.TypeAdapter(annotation, config={"extra": "allow"})
+    except pydantic.PydanticUserError:  # a type that no config can spell, such as jax.Array
+        return pydantic.TypeAdapter(Any)
+
+
+def _within(value: Any, location: Sequence[str | int]) -> Key:
+    """`location` without the names that pydantic gives to the branches of a union."""
+    key = []
+    for part in location:
+        if (isinstance(value, dict) and part in value) or (
+            isinstance(value, list) and isinstance(part, int)
+        ):
+            key.append(part)
+            value = value[part]
+    return tuple(key)
+
+
+class Signature:
+    """The keys that a function or a class accepts. A trailing underscore is dropped: `lambda_`.
+
+    Args:
+        skip: How many leading arguments rlfa itself supplies.
+        typed: Whether to check values against the annotations.
+    """
+
+    def __init__(self, function: Callable[..., Any], skip: int = 0, typed: bool = True) -> None:
+        parameters = list(inspect.signature(function).parameters.values())
+        named = [p for p in parameters[skip:] if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        self._parameters = {p.name.removesuffix("_"): p for p in named}
+        self._open = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._hints = get_type_hints(function, include_extras=True) if typed else {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._parameters
+
+    def check_keys(self, given: Mapping[str, Any], others: Sequence[str] = ()) -> None:
+        """Refuses unknown keys, and missing ones. `others` are handled by the caller."""
+        known = [*self._parameters, *others]
+        for key in given:
+            if key not in known and not self._open:
+                raise unknown("key", key, known, key)
+        for key, parameter in self._parameters.items():
+            if parameter.default is parameter.empty and key not in given:
+                raise InputError(f"needs the key {key!r}")
+
+    def value(self, key: str, value: Any) -> Any:
+        name = self._parameters[key].name if key in self else key
+        return checked(self._hints.get(name, Any), value)
+
+    def alternatives(self, key: str, value: Any) -> list[Any]:
+        """The checked values that `value` sweeps over. A vector is never swept."""
+        if key in self and _VECTOR.search(str(self._parameters[key].annotation)):
+            with under(key):
+                return [self.value(key, value)]
+        return swept(key, value, lambda item: [self.value(key, item)])
+
+    def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {self._parameters[k].name if k in self else k: v for k, v in values.items()}
+
+    def changed(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that are not the defaults."""
+        defaults = {key: parameter.default for key, parameter in self._parameters.items()}
+        return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
+
+
+def swept(key: str, value: Any, expand: Callable[[Any], list[Any]]) -> list[Any]:
+    """What `expand` makes of `value` or, if that is a list, of each of its items."""
+    with under(key):
+        if not isinstance(value, list):
+            return expand(value)
+        if not value:
+            raise InputError("is an empty list, so there is nothing to run")
+        found = []
+        for i, item in enumerate(value):
+            with under(i):
+                found += expand(item)
+        return found
+
+
+def product(alternatives: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    """Every combination, with the last key varying fastest."""
+    if (count := math.prod(map(len, alternatives.values()))) > MAX_SETTINGS:
+        raise InputError(f"the lists multiply to {count:,} settings; the limit is {MAX_SETTINGS:,}")
+    combinations = itertools.product(*alternatives.values())
+    return [dict(zip(alternatives, values, strict=True)) for values in combinations]
+
+
+def named(entry: Any, kind: str) -> dict[str, Any]:
+    """`entry` as a mapping. A bare name is short for `{name: ...}`."""
+    if isinstance(entry, str):
+        return {"name": entry}
+    if not isinstance(entry, dict):
+        raise InputError(f"a {kind} is a name or a mapping, not {entry!r:.60}")
+    return entry
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """`names`, with `_2`, `_3`, ... after repeats, even those in another letter case."""
+    taken: dict[str, str] = {}
+    for name in names:
+        candidates = itertools.chain([name], (f"{name}_{i}" for i in itertools.count(2)))
+        unique = next(c for c in candidates if c.casefold() not in taken)
+        taken[unique.casefold()] = unique
+    return list(taken.values())

@@ -1,0 +1,140 @@
+"""The config key `methods`."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlfa import rules
+from rlfa.catalogue import METHODS
+from rlfa.config import optimizers, user_code
+from rlfa.config.arguments import Signature, checked, distinct, named, product, swept
+from rlfa.errors import InputError, blame, under, unknown
+from rlfa.rule import Rule
+from rlfa.sweep.loop import Learner
+
+PLAIN = {"name": "sgd"}
+
+_HEADS = ("name", "loss", "rule")
+
+
+class Setting(NamedTuple):
+    values: dict[str, Any]  # as the config gives them
+    learner: Learner
+    identity: dict[str, Any]  # what decides its results
+
+
+@dataclasses.dataclass
+class Method:
+    name: str
+    label: str
+    settings: list[Setting]
+    resolved: dict[str, Any]  # its entry, with all that it inherits
+
+
+class _Kind(NamedTuple):
+    """What a method's `name`, `loss` or `rule` refers to."""
+
+    name: str
+    reference: str
+    digest: str
+    signature: Signature
+    make: Callable[..., Rule]
+    extra: tuple[str, ...] = ()  # keys that it takes beside its signature's
+
+
+def parse_methods(entries: Any, inherited: dict[str, Any], directory: Path) -> list[Method]:
+    """`inherited` holds the config's own `step_size` and `optimizer`."""
+    methods = swept("methods", entries, lambda entry: [_parse(entry, inherited, directory)])
+    chosen = [method.label for method in methods if method.label]
+    for i, method in enumerate(methods):
+        if method.label and method.label in (earlier.label for earlier in methods[:i]):
+            raise InputError(f"{method.label!r} labels another method too", "methods", i, "label")
+    unlabelled = [method for method in methods if not method.label]
+    defaults = [_default_label(method, methods) for method in unlabelled]
+    for method, label in zip(unlabelled, distinct(chosen + defaults)[len(chosen) :], strict=True):
+        method.label = method.resolved["label"] = label
+    return methods
+
+
+def _default_label(method: Method, methods: list[Method]) -> str:
+    """Its name, and those of its single settings that set it apart from its namesakes."""
+    namesakes = [other.resolved for other in methods if other.name == method.name]
+    apart = [
+        f"{key}={value}"
+        for key, value in method.resolved.items()
+        if key not in _HEADS
+        and not isinstance(value, list | dict)
+        and any(other.get(key) != value for other in namesakes)
+    ]
+    return " ".join([method.name, *apart])
+
+
+def _parse(entry: Any, inherited: dict[str, Any], directory: Path) -> Method:
+    entry = {"rule": entry} if isinstance(entry, Rule | type) else named(entry, "method")
+    heads = [key for key in _HEADS if key in entry]
+    if len(heads) != 1:
+        raise InputError("needs exactly one of the keys 'name', 'loss' and 'rule'")
+    (head,) = heads
+    with under(head):
+        kind = {"name": _built_in, "loss": _loss, "rule": _rule}[head](entry[head], directory)
+    kind.signature.check_keys(entry, [head, "label", *inherited, *kind.extra])
+    with under("label"):
+        label = checked(str, entry.get("label", ""))
+        if not label.isprintable():
+            raise InputError(f"{label!r} is not printable text on one line")
+
+    given = entry | {key: value for key, value in inherited.items() if key not in entry}
+    expanders = {"step_size": optimizers.step_sizes, "optimizer": optimizers.optimizers}
+    alternatives = {
+        key: expanders[key](value) if key in expanders else kind.signature.alternatives(key, value)
+        for key, value in given.items()
+        if key not in (head, "label")
+    }
+    settings = [_setting(kind, values) for values in product(alternatives)]
+    return Method(kind.name, label, settings, given | {head: kind.reference})
+
+
+def _setting(kind: _Kind, values: dict[str, Any]) -> Setting:
+    own = {key: value for key, value in values.items() if key not in ("step_size", "optimizer")}
+    with blame("the rule cannot be made"):
+        rule = kind.make(**kind.signature.keywords(own))
+    learner = Learner(rule, optimizers.build(values["step_size"], values["optimizer"]))
+    identity = {
+        "method": kind.name,
+        "code": kind.digest,
+        "settings": kind.signature.changed(own),
+        "step_size": values["step_size"],
+        "optimizer": optimizers.identity(values["optimizer"]),
+    }
+    shown = {key: value for key, value in values.items() if (key, value) != ("optimizer", PLAIN)}
+    return Setting(shown, learner, identity)
+
+
+def _built_in(name: Any, directory: Path) -> _Kind:
+    if checked(str, name) not in METHODS:
+        raise unknown("method", name, METHODS)
+    rule = getattr(rules, METHODS[name].attribute)
+    return _Kind(name, name, "", Signature(rule), rule)
+
+
+def _loss(reference: Any, directory: Path) -> _Kind:
+    code = user_code.find(reference, directory)
+    with blame(f"{code.name} cannot be called as off_policy_td_loss is"):
+        inspect.signature(code.value).bind_partial(*range(5))
+
+    def make(samples: Any = 1, **settings: Any) -> Rule:
+        with under("samples"):
+            return rules.FromLoss(code.value, optimizers.as_leaves(settings), checked(int, samples))
+
+    signature = Signature(code.value, skip=5, typed=False)
+    return _Kind(code.name, code.reference, code.digest, signature, make, ("samples",))
+
+
+def _rule(reference: Any, directory: Path) -> _Kind:
+    code = user_code.find(reference, directory)
+    if not (isinstance(code.value, type) and issubclass(code.value, Rule)):
+        raise InputError(f"{code.name} is not a subclass of rlfa.Rule")
+    with blame(f"the settings of {code.name} cannot be read"):
+        return _Kind(code.name, code.reference, code.digest, Signature(code.value), code.value)

@@ -1,0 +1,82 @@
+"""The config key `problem`."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlfa import problems
+from rlfa.catalogue import PROBLEMS
+from rlfa.config.arguments import Signature, checked, named, product, swept
+from rlfa.errors import InputError, under, unknown
+from rlfa.models.problem import Problem
+
+MAX_PROBLEMS = 1000
+
+_TABLES = ("transitions", "start", "gymnasium")  # keys that are the problem, not options of it
+_DEFINING = (
+    *("probability", "next_state", "reward", "discount", "ends", "start", "behavior", "target"),
+    *("features", "initial_weights", "interest"),
+)
+
+
+class Case(NamedTuple):
+    """One problem, with one value of each swept option."""
+
+    name: str
+    options: dict[str, Any]
+    problem: Problem
+
+
+def parse_problems(entries: Any) -> list[Case]:
+    return swept("problem", entries, _parse)
+
+
+def digest(problem: Problem) -> str:
+    """Identifies a problem by its numbers, however the config spells them."""
+    arrays = [getattr(problem, name) for name in _DEFINING]
+    arrays += [problem.visits] if problem.has_own_weighting else []
+    content = hashlib.sha256(repr([problem.states, *map(np.shape, arrays)]).encode())
+    for array in arrays:
+        content.update(np.ascontiguousarray(array, "<f8").data)
+    return content.hexdigest()
+
+
+def _parse(entry: Any) -> list[Case]:
+    if isinstance(entry, Problem):
+        return [Case("custom", {}, entry)]
+    entry = named(entry, "problem")
+    name, make = _maker(entry)
+    signature = Signature(make)
+    signature.check_keys(entry, ["name"])
+    given = {key: value for key, value in entry.items() if key != "name"}
+    combinations = product({key: signature.alternatives(key, x) for key, x in given.items()})
+    if len(combinations) > MAX_PROBLEMS:
+        raise InputError(f"sweeps {len(combinations):,} problems; the limit is {MAX_PROBLEMS:,}")
+    return [
+        Case(
+            name or values["gymnasium"],
+            {key: value for key, value in values.items() if key not in _TABLES},
+            make(**values),
+        )
+        for values in combinations
+    ]
+
+
+def _maker(entry: dict[str, Any]) -> tuple[str, Callable[..., Problem]]:
+    """The problem's name and the function that builds it. One's own problem may have any name."""
+    with under("name"):
+        name = checked(str, entry.get("name", ""))
+    if "gymnasium" in entry:
+        return name, problems.from_gymnasium
+    if "transitions" in entry:
+        return name or "custom", problems.from_transitions
+    if not name:
+        for key in entry:
+            if key not in Signature(problems.from_transitions):
+                raise unknown("key", key, ["name", "gymnasium", "transitions"], key)
+        raise InputError("needs one of the keys 'name', 'gymnasium' and 'transitions'")
+    if name not in PROBLEMS:
+        raise unknown("problem", name, PROBLEMS, *["name"] * (len(entry) > 1))
+    return name, getattr(problems, PROBLEMS[name].attribute)

@@ -1,0 +1,68 @@
+"""Finds a user's own loss or rule, and says which version of it ran."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+import types
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlfa.errors import InputError, blame, unknown
+
+
+class UserCode(NamedTuple):
+    value: Any
+    name: str
+    reference: str  # as a config in any directory would name it
+    digest: str  # of the file that defines it
+
+
+def find(reference: Any, directory: Path) -> UserCode:
+    """`file.py:name` beside the config, `package.module:name`, or the object itself."""
+    if not isinstance(reference, str):
+        owner = reference if hasattr(reference, "__name__") else type(reference)
+        name = owner.__name__
+        return UserCode(reference, name, f"{owner.__module__}:{name}", _digest(reference))
+    home, _, name = reference.rpartition(":")
+    if not home or not name:
+        raise InputError(f"must look like file.py:name or package.module:name, not {reference!r}")
+    if home.endswith(".py"):
+        path = (directory / Path(home).expanduser()).resolve()
+        if not path.is_file():
+            raise InputError(f"there is no file {path}")
+        source = path.read_bytes()
+        with blame(f"{home} cannot be run"):
+            module = _execute(path, source)
+        home, digest = str(path), hashlib.sha256(source).hexdigest()
+    else:
+        with blame(f"{home} cannot be imported"):
+            module = importlib.import_module(home)
+        digest = _digest(getattr(module, name, module))
+    if not hasattr(module, name):
+        raise unknown("name", name, [n for n in vars(module) if not n.startswith("_")])
+    return UserCode(getattr(module, name), name, f"{home}:{name}", digest)
+
+
+def _execute(path: Path, source: bytes) -> types.ModuleType:
+    """Runs the file as a script's imports would see it: its neighbours can be imported."""
+    module = types.ModuleType(f"rlfa_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    module.__file__, sys.modules[module.__name__] = str(path), module
+    sys.path.insert(0, str(path.parent))
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.path.remove(str(path.parent))
+    return module
+
+
+def _digest(value: Any) -> str:
+    """Of the object's own source and what it has captured. Without a source, of its identity."""
+    try:
+        captured = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
+        text = inspect.getsource(value if hasattr(value, "__name__") else type(value)) + repr(
+            captured
+        )
+    except (OSError, TypeError):
+        text = repr(value)
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,143 @@
+"""A config in, results out."""
+
+import collections
+import hashlib
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+
+from rlfa.config.source import ConfigLike, read
+from rlfa.config.study import Study, parse
+from rlfa.results import netcdf
+from rlfa.results.directory import CONFIG, DATA, FIGURES, SUMMARY, staged
+from rlfa.results.store import Results, load, open_data, write_config
+from rlfa.results.summary import FORMAT, plain, solve_case, to_json, versions
+from rlfa.results.tally import Tally
+from rlfa.sweep.blocks import Sweep, find_device
+
+_Parts = list[tuple[np.ndarray, Sweep]]
+"""A method's settings, as one sweep for each structure among them, with their positions."""
+
+
+def solve(config: ConfigLike, *, overrides: Sequence[str] = ()) -> Results:
+    """The exact results of a config. It samples nothing and writes nothing.
+
+    Args:
+        config: A path, the name of a shipped config, or a dict.
+        overrides: Texts such as `"seeds=10"`, as for `--set`.
+    """
+    source = read(config, overrides)
+    with source.locating():
+        study = parse(source)
+    problems = [solve_case(case, study.methods) for case in study.cases]
+    return Results(plain({"format": FORMAT, "problems": problems}), plain(study.resolved()))
+
+
+def run(
+    config: ConfigLike,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    overrides: Sequence[str] = (),
+    overwrite: bool = False,
+    device: Literal["cpu", "gpu"] | None = None,
+    progress: bool = True,
+) -> Results:
+    """Samples and solves a config, and writes the results.
+
+    Args:
+        config: A path, the name of a shipped config, or a dict.
+        out: The directory. By default `results/NAME`; a dict's name is made from its content.
+        overrides: Texts such as `"seeds=10"`, as for `--set`.
+        overwrite: Whether to replace the results of a different config.
+        device: By default, JAX's own choice.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+    """
+    source, hardware = read(config, overrides), find_device(device)
+    with source.locating():
+        study = parse(source)
+        by_case = netcdf.groups(study)
+        groups = [group for row in by_case for group in row]
+        sweeps = [_parts(study, group, hardware) for group in groups]
+    directory = Path(out or Path("results", source.path.stem if source.path else _name(groups)))
+    console = Console(stderr=True)
+    bar = Progress(console=console, transient=True, disable=not (progress and console.is_terminal))
+
+    with staged(directory, groups, study.seeds, overwrite) as stage, bar:
+        task = bar.add_task("solving", total=sum(s.updates for parts in sweeps for _, s in parts))
+        problems = [solve_case(case, study.methods) for case in study.cases]
+        results = (result for problem in problems for result in problem["results"])
+        totals: collections.Counter[str] = collections.Counter()
+        with netcdf.create(stage / DATA, groups, study.seeds) as file:
+            for group, parts in zip(groups, sweeps, strict=True):
+                bar.update(task, description=group.path)
+                sampled, costs = _sample(
+                    group, parts, file[group.path], lambda n: bar.advance(task, n)
+                )
+                totals.update(costs)
+                for entry in sampled:
+                    next(results).update(group=group.path, sampled=entry)
+        bar.update(task, description="drawing")
+        fast = not totals.pop("slow_sweeps")
+        about = {"device": hardware.platform, "versions": versions(), "fast_path": fast}
+        about |= {**totals, "blocks_reused": 0}
+        _write(stage, study, plain({"format": FORMAT, "run": about, "problems": problems}))
+    return load(directory)
+
+
+def _name(groups: list[netcdf.Group]) -> str:
+    content = hashlib.sha256(repr([group.identities for group in groups]).encode())
+    return f"{groups[0].path.split('/')[0]}-{content.hexdigest()[:8]}"
+
+
+def _parts(study: Study, group: netcdf.Group, device: Any) -> _Parts:
+    learners, positions = [s.learner for s in group.method.settings], collections.defaultdict(list)
+    for i, learner in enumerate(learners):
+        positions[jax.tree.structure(learner)].append(i)
+    parts = []
+    for alike in positions.values():
+        stacked = jax.tree.map(lambda *leaves: np.array(leaves), *(learners[i] for i in alike))
+        sweep = Sweep(group.case.problem, stacked, len(alike), study.seeds, group.options, device)
+        parts.append((np.array(alike), sweep))
+    return parts
+
+
+def _sample(
+    group: netcdf.Group, parts: _Parts, node: Any, progress: Callable[[int], None]
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Runs one method into the file. Returns each setting's `sampled` entry, and the costs."""
+    settings, states = len(group.method.settings), len(group.case.problem.states)
+    tally = Tally(settings, states, len(group.options.recordings()))
+    compile_times, fast = zip(*(sweep.compile() for _, sweep in parts), strict=True)
+    began, blocks = time.perf_counter(), 0
+    for positions, sweep in parts:
+        for block, samples in sweep.run(progress):
+            netcdf.write(node, positions[block.settings], block.seeds, samples)
+            tally.add(positions[block.settings], samples)
+            blocks += 1
+    netcdf.write_curves(node, tally.curves())
+    seconds, updates = time.perf_counter() - began, sum(sweep.updates for _, sweep in parts)
+    speed = {"updates_per_second": updates / seconds, "compile_seconds": sum(compile_times)}
+    costs = {
+        "slow_sweeps": fast.count(False),
+        "updates": updates,
+        "sample_seconds": seconds,
+        "compile_seconds": sum(compile_times),
+        "blocks_run": blocks,
+    }
+    return [tally.summary(setting) | speed for setting in range(settings)], costs
+
+
+def _write(stage: Path, study: Study, summary: dict[str, Any]) -> None:
+    from rlfa.report import figures
+
+    (stage / SUMMARY).write_text(to_json(summary) + "\n", encoding="utf-8")
+    write_config(plain(study.resolved()), stage / CONFIG)
+    with open_data(stage / DATA) as data:
+        figures.draw(summary, data, stage / FIGURES)

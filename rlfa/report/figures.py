@@ -1,0 +1,144 @@
+"""Learning curves, and values by state. Each method is drawn at its best setting."""
+
+import math
+import textwrap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from rlfa.exact.objectives import ERRORS
+from rlfa.report.selection import Entry, best, by_method, problem_name, result_name
+
+_BAND_SEEDS = 2000
+_MOST_STATES = 40
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and then more.
+_COLOURS: list[Any] = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
+_COLOURS += [colormaps["tab20b"](i) for i in (0, 12, 4, 8, 16, 3, 15, 7, 11, 19)]
+
+
+class _Series(NamedTuple):
+    name: str
+    colour: Any
+    result: Entry
+    data: Any  # the setting's xarray Dataset
+
+
+def draw(summary: Entry, data: Any, directory: Path) -> None:
+    """Writes two figures for each problem, from the summary and the open `results.nc`."""
+    for problem in summary["problems"]:
+        series = []
+        for i, results in enumerate(by_method(problem)):
+            result = results[setting := best(results)]
+            name = result_name(result, results)
+            if diverged := result["sampled"]["diverged"]:
+                name += f" ({diverged:,} diverged)"
+            dataset = data[result["group"]].dataset.isel(setting=setting)
+            series.append(_Series(name, _COLOURS[i % len(_COLOURS)], result, dataset))
+        title, stem = problem_name(problem, summary["problems"]), result["group"].split("/")[0]
+        _curves(title, series).savefig(directory / f"{stem}.curves.png", dpi=120)
+        _values(title, problem, series).savefig(directory / f"{stem}.values.png", dpi=120)
+
+
+def _curves(title: str, series: list[_Series]) -> Figure:
+    key = {"mean over seeds": {}, "stable fixed point": {"linestyle": "--"}}
+    key["10% to 90% of seeds"] = {"linewidth": 8, "alpha": 0.2}
+    figure = _figure(title, series, key, height=6)
+    grid = figure.subplots(2, 2, sharex=True)
+    for axes, error in zip(grid.flat, ERRORS, strict=True):
+        _error_panel(axes, error, series)
+    for axes in grid[-1]:
+        axes.set_xlabel("step")
+    return figure
+
+
+def _error_panel(axes: Axes, error: str, series: list[_Series]) -> None:
+    curves, limits = [], []
+    for s in series:
+        steps, mean = s.data["step"].values, np.sqrt(s.data[f"mean_{error}"].values)
+        seeds = np.sqrt(s.data[error][:_BAND_SEEDS].values)
+        band = np.quantile(seeds, [0.1, 0.9], axis=0, method="nearest")
+        # A diverged run leaves through the top of the panel.
+        axes.fill_between(steps, *np.minimum(band, 1e30), color=s.colour, alpha=0.2, linewidth=0)
+        axes.plot(steps, np.minimum(mean, 1e30), color=s.colour)
+        curves.append(mean)
+        if s.result["exact"]["status"] == "stable":
+            limits.append((math.sqrt(s.result["exact"]["errors"][error]), s.colour))
+    start = max(np.nan_to_num(curve[0], posinf=0) for curve in curves)
+    shown = np.concatenate([*curves, [limit for limit, _ in limits]])
+    shown = shown[np.isfinite(shown)]
+    ceiling = 100 * (max([start, *(limit for limit, _ in limits)]) or np.median(shown) or 1)
+    top = min(shown.max(initial=0), ceiling) or 1
+    # Linear up to the level of the settled runs, so that a limit of 0 is in view. Then logarithmic.
+    settled = max([start, *(curve[-1] for curve in curves if curve[-1] < ceiling)]) or top
+    if top > 5 * settled:
+        axes.set_yscale("symlog", linthresh=10 ** math.ceil(math.log10(settled)) / 10)
+    axes.set_ylim(-0.03 * settled if top <= 5 * settled else -0.01 * settled, 1.08 * top)
+    for i, (limit, colour) in enumerate(limits):  # Equal limits take turns along one line.
+        axes.axhline(
+            limit, color=colour, linewidth=1.2, linestyle=(4 * i, (4, 4 * len(limits) - 2))
+        )
+    axes.set_ylabel(f"root {error.upper()}")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _values(title: str, problem: Entry, series: list[_Series]) -> Figure:
+    hollow = {"marker": "o", "markersize": 9, "markerfacecolor": "none", "linestyle": ""}
+    key = {
+        "true value": {},
+        "fixed point": hollow,
+        "unstable fixed point": {"marker": "x", "linestyle": ""},
+    }
+    key["mean over seeds, last step"] = {"marker": ".", "markersize": 8, "linestyle": ""}
+    if all(s.result["exact"]["status"] != "unstable" for s in series):
+        del key["unstable fixed point"]
+    weights = np.array(problem["weighting"])
+    states = np.sort(np.argsort(-weights, kind="stable")[: min(_MOST_STATES, np.sum(weights > 0))])
+    figure = _figure(title, series, key, height=4)
+    axes, places = figure.subplots(), np.arange(len(states))
+    true = np.array(problem["true_values"])[states]
+    axes.hlines(true, places - 0.42, places + 0.42, color="black", linewidth=1.2)
+    reach = 100 * (np.abs(true).max() + max(s.data["ve"][0, 0].item() ** 0.5 for s in series) or 1)
+    for i, s in enumerate(series):
+        x, exact = places + 0.8 * ((i + 0.5) / len(series) - 0.5), s.result["exact"]
+        if exact["values"]:
+            style = key["unstable fixed point" if exact["status"] == "unstable" else "fixed point"]
+            axes.plot(x, np.array(exact["values"])[states], color=s.colour, **style)
+        mean = np.array(s.result["sampled"]["values"], float)[states]
+        mean[np.abs(mean) > reach] = np.nan  # On its way out, it would flatten all the others.
+        axes.plot(x, mean, color=s.colour, **key["mean over seeds, last step"])
+    names = [_literal(problem["states"][s][:30]) for s in states]
+    axes.set_xticks(places, names, rotation=90 if sum(map(len, names)) + 2 * len(names) > 80 else 0)
+    part = (
+        f" ({len(states)} of {len(weights):,}, by weighting)" if len(states) < len(weights) else ""
+    )
+    axes.set(xlabel=f"state{part}", ylabel="value")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _figure(title: str, series: list[_Series], key: dict[str, Any], height: float) -> Figure:
+    """An empty figure, above a legend of the methods' colours and of the marks in `key`."""
+    handles = [Line2D([], [], color=s.colour, linewidth=4) for s in series]
+    handles += [Line2D([], [], color="black", **style) for style in key.values()]
+    names = [textwrap.fill(name, 50) for name in (*(s.name for s in series), *key)]
+    columns = 3 if max(map(len, names)) < 34 else 2
+    lines = sum(name.count("\n") + 1 for name in names) / columns
+    figure = Figure(figsize=(9, height + 0.22 * lines), layout="constrained")
+    figure.suptitle(_literal(textwrap.fill(title, 90)))
+    figure.legend(
+        handles, map(_literal, names), loc="outside lower center", ncols=columns, frameon=False
+    )
+    return figure
+
+
+def _literal(text: str) -> str:
+    """`text`, kept from being read as mathematics."""
+    return text.replace("$", r"\$")

@@ -1,0 +1,42 @@
+"""What to call each result in a summary, and which of a method's settings to show."""
+
+import itertools
+from typing import Any
+
+Entry = dict[str, Any]
+
+
+def by_method(problem: Entry) -> list[list[Entry]]:
+    return [list(group) for _, group in itertools.groupby(problem["results"], lambda r: r["label"])]
+
+
+def best(results: list[Entry]) -> int:
+    """The setting with the least area under root VE. One with diverged runs never beats one without."""
+
+    def rank(i: int) -> tuple[int, float]:
+        sampled = results[i]["sampled"]
+        return sampled["diverged"], sampled["area"]["ve"] or 0
+
+    return min(range(len(results)), key=rank)
+
+
+def result_name(result: Entry, siblings: list[Entry]) -> str:
+    """Its label, and the settings in which it differs from others of its method."""
+    return " ".join(
+        [result["label"], *_apart(result["settings"], [s["settings"] for s in siblings])]
+    )
+
+
+def problem_name(problem: Entry, problems: list[Entry]) -> str:
+    namesakes = [other["options"] for other in problems if other["name"] == problem["name"]]
+    return " ".join([problem["name"], *_apart(problem["options"], namesakes)])
+
+
+def _apart(values: Entry, others: list[Any]) -> list[str]:
+    parts = []
+    for key, value in values.items():
+        theirs = [other.get(key) if isinstance(other, dict) else None for other in others]
+        if any(other != value for other in theirs):
+            text = f"{value:.4g}" if isinstance(value, float) else value
+            parts += _apart(value, theirs) if isinstance(value, dict) else [f"{key}={text}"]
+    return parts

@@ -1,0 +1,122 @@
+"""The comparison that the command line prints, within 80 columns."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from rlfa.report.selection import Entry, best, by_method, problem_name, result_name
+
+_MOST_SETTINGS = 8
+_MOST_STATES = 5
+_STYLES = {"stable": "green", "unstable": "red", "none": "red", "marginal": "yellow"}
+
+
+def comparison(summary: Entry) -> Iterator[RenderableType]:
+    """For each problem: where each method ends, its values by state, and any notes."""
+    for problem in summary["problems"]:
+        notes = list(problem["notes"])
+        rows = [row for results in by_method(problem) for row in _shown(results, notes)]
+        yield Text(problem_name(problem, summary["problems"]), style="bold")
+        yield _outcomes(rows)
+        yield ""
+        yield _values(problem, rows, notes)
+        for name, result in rows:
+            remarks = (result["exact"].get(key) for key in ("reason", "note"))
+            notes += [f"{result['label']}: {remark}" for remark in remarks if remark]
+            if result["exact"]["local"]:
+                notes.append(f"{name}: the rule is not affine, so its fixed point is local")
+        yield from (Text(f"Note: {note}.") for note in dict.fromkeys(notes))
+        yield ""
+
+
+def _shown(results: list[Entry], notes: list[str]) -> list[tuple[str, Entry]]:
+    if "sampled" not in results[0]:  # Many settings share one fixed point.
+        results = [
+            r for i, r in enumerate(results) if not i or r["exact"] != results[i - 1]["exact"]
+        ]
+    shown = results
+    if "sampled" in results[0] and len(results) > _MOST_SETTINGS:
+        shown = [results[best(results)]]
+        diverging = sum(result["sampled"]["diverged"] > 0 for result in results)
+        notes.append(
+            f"{results[0]['label']}: the best of {len(results)} settings by area under root VE "
+            f"({diverging} had diverged runs); summary.json has them all"
+        )
+    return [(result_name(result, results), result) for result in shown]
+
+
+def _outcomes(rows: list[tuple[str, Entry]]) -> Table:
+    sampled = "sampled" in rows[0][1]
+    extra = ["root VE\nsampled", "diverged\nseeds", "updates\na second"] if sampled else []
+    table = _table(["method", "fixed\npoint"], ["rate", "root VE\nexact", *extra])
+    for name, result in rows:
+        exact = result["exact"]
+        cells = [_figure(exact["rate"]), _root(exact["errors"]["ve"])]
+        if runs := result.get("sampled"):
+            speed = _millions(runs["updates_per_second"])
+            cells += [_root(runs["errors"]["ve"]), f"{runs['diverged']:,}", speed]
+        table.add_row(Text(name), Text(exact["status"], _STYLES.get(exact["status"], "")), *cells)
+    return table
+
+
+def _values(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> Table:
+    weights = problem["weighting"]
+    heaviest = sorted(range(len(weights)), key=lambda s: -round(weights[s], 12))
+    states = sorted(heaviest[:_MOST_STATES])
+    if len(states) < len(weights):
+        notes.append(f"values are shown for {len(states)} of {len(weights):,} states, by weighting")
+
+    def cells(values: Sequence[float | None] | None) -> list[str]:
+        return [_value(values[s] if values else None) for s in states]
+
+    table = _table(["values", ""], [problem["states"][s][:24] for s in states])
+    table.add_row("true", "", *cells(problem["true_values"]))
+    for name, result in rows:
+        table.add_row(Text(name), "exact", *cells(result["exact"]["values"]))
+        if "sampled" in result:
+            table.add_row("", "sampled", *cells(result["sampled"]["values"]))
+    return table
+
+
+def _table(texts: list[str], numbers: list[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column(texts[0], overflow="fold")
+    table.add_column(texts[1], no_wrap=True)
+    for heading in numbers:
+        lines = [line[i : i + 8] for line in heading.split("\n") for i in range(0, len(line), 8)]
+        table.add_column(Text("\n".join(lines)), justify="right", no_wrap=True)
+    return table
+
+
+def _figure(number: float | None) -> str:
+    return "-" if number is None else f"{number:.3g}"
+
+
+def _root(square: float | None) -> str:
+    return _value(None if square is None else math.sqrt(square))
+
+
+def _value(number: float | None) -> str:
+    if number is None:
+        return "-"
+    if abs(number) >= 1e5:
+        return f"{number:.1e}"
+    return f"{number:z.{4 if abs(number) < 10 else 5 - len(str(int(abs(number))))}f}"
+
+
+def _millions(number: float) -> str:
+    return f"{number / 1e6:,.0f}M" if number >= 1e7 else f"{number / 1e6:.2g}M"
+
+
+def footer(summary: Entry, directory: object) -> Text:
+    """How long the run took, and where its files are."""
+    run = summary["run"]
+    path = "fast path" if run["fast_path"] else "general path"
+    return Text(
+        f"{run['updates']:,} updates in {run['sample_seconds']:.2f} s on {run['device']} ({path}), "
+        f"{run['compile_seconds']:.1f} s compiling.\nResults are in {directory}"
+    )
