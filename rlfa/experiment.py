@@ -5,8 +5,9 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,6 +21,7 @@ from rlfa.results.directory import CONFIG, DATA, FIGURES, SUMMARY, staged
 from rlfa.results.store import Results, load, open_data, write_config
 from rlfa.results.summary import FORMAT, plain, solve_case, to_json, versions
 from rlfa.results.tally import Tally
+from rlfa.runtime import cores
 from rlfa.sweep.blocks import Sweep, find_device
 
 _Parts = list[tuple[np.ndarray, Sweep]]
@@ -46,7 +48,7 @@ def run(
     *,
     overrides: Sequence[str] = (),
     overwrite: bool = False,
-    device: Literal["cpu", "gpu"] | None = None,
+    device: str | None = None,
     progress: bool = True,
 ) -> Results:
     """Samples and solves a config, and writes the results.
@@ -56,7 +58,7 @@ def run(
         out: The directory. By default `results/NAME`; a dict's name is made from its content.
         overrides: Texts such as `"seeds=10"`, as for `--set`.
         overwrite: Whether to replace the results of a different config.
-        device: By default, JAX's own choice.
+        device: `cpu` or `gpu`. By default, JAX's own choice.
         progress: Whether to show a progress bar, if standard error is a terminal.
     """
     source, hardware = read(config, overrides), find_device(device)
@@ -70,8 +72,8 @@ def run(
     bar = Progress(console=console, transient=True, disable=not (progress and console.is_terminal))
 
     with staged(directory, groups, study.seeds, overwrite) as stage, bar:
-        task = bar.add_task("solving", total=sum(s.updates for parts in sweeps for _, s in parts))
-        problems = [solve_case(case, study.methods) for case in study.cases]
+        task = bar.add_task("compiling", total=sum(s.updates for parts in sweeps for _, s in parts))
+        problems = _prepare(study, [sweep for parts in sweeps for _, sweep in parts])
         results = (result for problem in problems for result in problem["results"])
         totals: collections.Counter[str] = collections.Counter()
         with netcdf.create(stage / DATA, groups, study.seeds) as file:
@@ -84,7 +86,7 @@ def run(
                 for entry in sampled:
                     next(results).update(group=group.path, sampled=entry)
         bar.update(task, description="drawing")
-        fast = not totals.pop("slow_sweeps")
+        fast = all(sweep.one_kernel for parts in sweeps for _, sweep in parts)
         about = {"device": hardware.platform, "versions": versions(), "fast_path": fast}
         about |= {**totals, "blocks_reused": 0}
         _write(stage, study, plain({"format": FORMAT, "run": about, "problems": problems}))
@@ -108,13 +110,25 @@ def _parts(study: Study, group: netcdf.Group, device: Any) -> _Parts:
     return parts
 
 
+def _prepare(study: Study, sweeps: list[Sweep]) -> list[dict[str, Any]]:
+    """Solves while the sweeps compile. Both end before any sweep is timed."""
+    pool = ThreadPoolExecutor(cores())
+    try:
+        compiled = pool.map(Sweep.compile, sweeps)
+        problems = [solve_case(case, study.methods) for case in study.cases]
+        list(compiled)
+        return problems
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def _sample(
     group: netcdf.Group, parts: _Parts, node: Any, progress: Callable[[int], None]
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Runs one method into the file. Returns each setting's `sampled` entry, and the costs."""
     settings, states = len(group.method.settings), len(group.case.problem.states)
     tally = Tally(settings, states, len(group.options.recordings()))
-    compile_times, fast = zip(*(sweep.compile() for _, sweep in parts), strict=True)
+    compiling = sum(sweep.compile_seconds for _, sweep in parts)
     began, blocks = time.perf_counter(), 0
     for positions, sweep in parts:
         for block, samples in sweep.run(progress):
@@ -123,12 +137,11 @@ def _sample(
             blocks += 1
     netcdf.write_curves(node, tally.curves())
     seconds, updates = time.perf_counter() - began, sum(sweep.updates for _, sweep in parts)
-    speed = {"updates_per_second": updates / seconds, "compile_seconds": sum(compile_times)}
+    speed = {"updates_per_second": updates / seconds, "compile_seconds": compiling}
     costs = {
-        "slow_sweeps": fast.count(False),
         "updates": updates,
         "sample_seconds": seconds,
-        "compile_seconds": sum(compile_times),
+        "compile_seconds": compiling,
         "blocks_run": blocks,
     }
     return [tally.summary(setting) | speed for setting in range(settings)], costs

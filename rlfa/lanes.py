@@ -62,7 +62,7 @@ def _evaluate(program: Any, args: Sequence[Array]) -> list[Array]:
 
     def read(atom: Any) -> Array:
         if isinstance(atom, core.Literal):
-            return shared(jnp.asarray(atom.val, atom.aval.dtype))
+            return shared(jnp.asarray(atom.val, getattr(atom.aval, "dtype", None)))
         return values[atom]
 
     for equation in jaxpr.eqns:
@@ -128,7 +128,7 @@ def _sum(x: Array, axes: Sequence[int]) -> Array:
 
 
 def _dot(left: Array, right: Array, dimension_numbers: Any) -> Array:
-    """A product and a sum. These fuse with their neighbours, and a GPU never rounds them to TF32."""
+    """A product and a sum. These fuse with their neighbours, and no GPU rounds them to TF32."""
     operands = list(zip((left, right), *dimension_numbers, strict=True))
     free = [
         [axis for axis in range(x.ndim - 2) if axis not in (*summed, *batch)]

@@ -88,7 +88,7 @@ def tde_loss(
     """
     _check_shapes(jnp.shape(v_tm1), v_t, rho_tm1=rho_tm1)
     delta = td_error(v_tm1, r_t, discount_t, v_t)
-    return 0.5 * jax.lax.stop_gradient(rho_tm1) * delta**2
+    return 0.5 * delta**2 * jax.lax.stop_gradient(rho_tm1)
 
 
 def be_single_sample_loss(

@@ -1,12 +1,13 @@
 """How XLA is set up for speed."""
 
 import os
+from typing import Any
 
 _SMALL_LOOPS = "xla_cpu_small_while_loop_byte_threshold"
 
 # Given to each compilation for a CPU. A loop that holds a library fusion, or an operation that XLA
 # has split over threads, is not compiled into one kernel. rlfa keeps the cores busy with blocks.
-CPU_COMPILER_OPTIONS = {
+CPU_COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_experimental_ynn_fusion_type": "",

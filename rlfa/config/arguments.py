@@ -42,6 +42,7 @@ def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
 def _within(value: Any, location: Sequence[str | int]) -> Key:
     """`location` without the names that pydantic gives to the branches of a union."""
     key = []
+    part: Any
     for part in location:
         if (isinstance(value, dict) and part in value) or (
             isinstance(value, list) and isinstance(part, int)

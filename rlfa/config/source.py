@@ -139,7 +139,7 @@ def _name_keys(keys: Collection[Any]) -> tuple[str, ...]:
 
 
 def _plain(data: Any, is_name: bool = False) -> Any:
-    """Lists, dicts with text keys, and numbers: fractions are worked out, and whole ones are ints."""
+    """Lists, dicts with text keys, and numbers. Fractions are worked out; whole ones are ints."""
     budget = iter(range(_MAX_VALUES))
 
     def convert(value: Any, depth: int, is_name: bool) -> Any:

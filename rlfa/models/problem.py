@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,7 +69,7 @@ class Problem:
         shape = count, choices, _ = probability.shape
         self.states = _names("states", states, count)
         self.actions = _names("actions", actions, choices)
-        self.available = probability.any(axis=-1)
+        self.available: Any = probability.any(axis=-1)
         self.probability = _normalised("probability", probability, self._place, ~self.available)
         self.ends = _filled("ends", ends, shape) != 0
         self.reward = _filled("reward", reward, shape)
@@ -190,7 +191,7 @@ def _array(name: str, values: ArrayLike, shape: tuple[int | None, ...]) -> np.nd
 def _filled(
     name: str, values: ArrayLike, shape: tuple[int, ...], low: float = -np.inf, high: float = np.inf
 ) -> np.ndarray:
-    """`values` at `shape`. Only a scalar may lack axes, so none is ever matched to the wrong one."""
+    """`values` at `shape`. Only a scalar may lack axes, so no axis is matched to the wrong one."""
     array = _numbers(name, values)
     fits = array.ndim == len(shape) and all(np.isin(n, (1, m)) for n, m in zip(array.shape, shape))  # noqa: B905
     if array.ndim and not fits:

@@ -46,7 +46,7 @@ def draw(summary: Entry, data: Any, directory: Path) -> None:
 
 
 def _curves(title: str, series: list[_Series]) -> Figure:
-    key = {"mean over seeds": {}, "stable fixed point": {"linestyle": "--"}}
+    key: dict[str, Any] = {"mean over seeds": {}, "stable fixed point": {"linestyle": "--"}}
     key["10% to 90% of seeds"] = {"linewidth": 8, "alpha": 0.2}
     figure = _figure(title, series, key, height=6)
     grid = figure.subplots(2, 2, sharex=True)
@@ -58,40 +58,37 @@ def _curves(title: str, series: list[_Series]) -> Figure:
 
 
 def _error_panel(axes: Axes, error: str, series: list[_Series]) -> None:
-    curves, limits = [], []
-    for s in series:
-        steps, mean = s.data["step"].values, np.sqrt(s.data[f"mean_{error}"].values)
-        seeds = np.sqrt(s.data[error][:_BAND_SEEDS].values)
-        band = np.quantile(seeds, [0.1, 0.9], axis=0, method="nearest")
-        # A diverged run leaves through the top of the panel.
-        axes.fill_between(steps, *np.minimum(band, 1e30), color=s.colour, alpha=0.2, linewidth=0)
-        axes.plot(steps, np.minimum(mean, 1e30), color=s.colour)
-        curves.append(mean)
-        if s.result["exact"]["status"] == "stable":
-            limits.append((math.sqrt(s.result["exact"]["errors"][error]), s.colour))
-    start = max(np.nan_to_num(curve[0], posinf=0) for curve in curves)
-    shown = np.concatenate([*curves, [limit for limit, _ in limits]])
-    shown = shown[np.isfinite(shown)]
-    ceiling = 100 * (max([start, *(limit for limit, _ in limits)]) or np.median(shown) or 1)
-    top = min(shown.max(initial=0), ceiling) or 1
-    # Linear up to the level of the settled runs, so that a limit of 0 is in view. Then logarithmic.
-    settled = max([start, *(curve[-1] for curve in curves if curve[-1] < ceiling)]) or top
-    if top > 5 * settled:
-        axes.set_yscale("symlog", linthresh=10 ** math.ceil(math.log10(settled)) / 10)
-    axes.set_ylim(-0.03 * settled if top <= 5 * settled else -0.01 * settled, 1.08 * top)
-    for i, (limit, colour) in enumerate(limits):  # Equal limits take turns along one line.
-        axes.axhline(
-            limit, color=colour, linewidth=1.2, linestyle=(4 * i, (4, 4 * len(limits) - 2))
-        )
+    means = [np.sqrt(s.data[f"mean_{error}"].values) for s in series]
+    stable = [s for s in series if s.result["exact"]["status"] == "stable"]
+    limits = [math.sqrt(s.result["exact"]["errors"][error]) for s in stable]
+    # A curve that runs away leaves through the top, and does not flatten the others.
+    level = max(x for x in (0, *limits, *(mean[0] for mean in means)) if x < np.inf)
+    peaks = [mean.max() for mean in means]
+    heights = [peak if peak <= 10 * level else 1.5 * level for peak in peaks]
+    top = max([level, *heights]) or max(x for x in (0, *peaks) if x < np.inf) or 1
+    axes.set_ylim(-0.03 * top, 1.05 * top)
+
+    # Later curves are thinner, so that one which lies on an earlier one does not hide it.
+    for s, mean, width in zip(series, means, np.linspace(3, 1.2, len(series)), strict=True):
+        steps, seeds = s.data["step"].values, np.sqrt(s.data[error][:_BAND_SEEDS].values)
+        band = np.minimum(np.quantile(seeds, [0.1, 0.9], axis=0, method="nearest"), 1e3 * top)
+        axes.fill_between(steps, *band, color=s.colour, alpha=0.2, linewidth=0)
+        axes.plot(steps, np.minimum(mean, 1e3 * top), color=s.colour, linewidth=width)
+    for s, limit in zip(stable, limits, strict=True):  # Equal limits take turns along one line.
+        sharing = [
+            t.name for t, x in zip(stable, limits, strict=True) if abs(x - limit) < top / 200
+        ]
+        dashes = (6 * sharing.index(s.name), (4, 6 * len(sharing) - 4))
+        axes.axhline(limit, color=s.colour, linewidth=1.1, linestyle=dashes, zorder=1)
     axes.set_ylabel(f"root {error.upper()}")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
 
 
 def _values(title: str, problem: Entry, series: list[_Series]) -> Figure:
     hollow = {"marker": "o", "markersize": 9, "markerfacecolor": "none", "linestyle": ""}
-    key = {
+    key: dict[str, Any] = {
         "true value": {},
         "fixed point": hollow,
         "unstable fixed point": {"marker": "x", "linestyle": ""},

@@ -11,7 +11,7 @@ def by_method(problem: Entry) -> list[list[Entry]]:
 
 
 def best(results: list[Entry]) -> int:
-    """The setting with the least area under root VE. One with diverged runs never beats one without."""
+    """The setting with the fewest diverged runs and then the least area under root VE."""
 
     def rank(i: int) -> tuple[int, float]:
         sampled = results[i]["sampled"]

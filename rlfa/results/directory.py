@@ -41,8 +41,8 @@ def staged(
         raise InputError(f"cannot hold results: {error.strerror}", source=str(directory)) from error
     stage = directory / ".unfinished"
     try:
-        if not overwrite and (cause := _conflict(directory, groups, seeds)):
-            raise InputError(f"{cause}; {_ADVICE}", source=str(directory))
+        if not overwrite and (conflict := _conflict(directory, groups, seeds)):
+            raise InputError(f"{conflict}; {_ADVICE}", source=str(directory))
         shutil.rmtree(stage, ignore_errors=True)
         (stage / FIGURES).mkdir(parents=True)
         yield stage

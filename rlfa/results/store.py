@@ -60,4 +60,5 @@ def write_config(config: dict[str, Any], path: Path) -> None:
     yaml = YAML(typ="safe", pure=True)
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.version = (1, 1)  # so that a text such as `no` is quoted, and any reader agrees
+    yaml.width = 200
     yaml.dump(config, path)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
 import threading
@@ -16,7 +17,7 @@ import numpy as np
 from rlfa.errors import InputError
 from rlfa.models.problem import Problem
 from rlfa.runtime import CPU_COMPILER_OPTIONS, cores
-from rlfa.sweep.loop import Learner
+from rlfa.sweep.loop import LEARNING, Learner
 from rlfa.sweep.plan import (
     Options,
     Samples,
@@ -63,8 +64,8 @@ class Sweep:
         self._calls, self._recorded = _calls(self._recordings, self._layout.stride)
         self.updates = self._settings * len(self._seeds) * options.steps
 
-    def compile(self) -> tuple[float, bool]:
-        """Returns the seconds that it took, and whether XLA made one CPU kernel of the loop."""
+    def compile(self) -> None:
+        """Sets `compile_seconds`, and `one_kernel`: whether XLA made a CPU kernel of the loop."""
         began = time.perf_counter()
         options = CPU_COMPILER_OPTIONS if self._device.platform == "cpu" else None
         with self._context():
@@ -75,8 +76,9 @@ class Sweep:
                 self._loop, learners, start.out_info, self._calls[0]
             )
             self._start, self._advance = start.compile(options), advance.compile(options)
-        one_kernel = "xla_cpu_small_call" in (self._advance.as_text() or "")
-        return time.perf_counter() - began, one_kernel
+        self.compile_seconds = time.perf_counter() - began
+        lines = (self._advance.as_text() or "").splitlines()
+        self.one_kernel = any("xla_cpu_small_call" in x and f"/{LEARNING}/" in x for x in lines)
 
     def run(self, progress: Callable[[int], None]) -> Iterator[tuple[Block, Samples]]:
         """Yields the blocks in order. Only a few are in memory at a time.
@@ -137,7 +139,9 @@ class Sweep:
             return
         numbers = sum(x.size for x in jax.tree.leaves(samples))
         for seeds in _parts(self._all_seeds, math.ceil(_COPIED_NUMBERS / numbers)):
-            copies = jax.tree.map(lambda x, n=len(seeds): x.repeat(n, axis=1), samples[1:])
+            copies = jax.tree.map(
+                functools.partial(np.repeat, repeats=len(seeds), axis=1), samples[1:]
+            )
             yield Block(block.settings, seeds), Samples(samples.steps, *copies)
 
 

@@ -1,4 +1,4 @@
-"""How a sweep's runs are laid out in vector lanes and cut into blocks. Results do not depend on it."""
+"""How a sweep's runs are laid out in lanes and cut into blocks. Results do not depend on it."""
 
 import math
 from typing import NamedTuple

@@ -22,6 +22,7 @@ from rlfa.sweep.optimizers import Optimizer
 from rlfa.sweep.streams import Stream
 
 DIVERGED_ABOVE = 1e12
+LEARNING = "learning"  # names the innermost loop in the compiled program
 
 
 class Learner(NamedTuple):
@@ -108,7 +109,8 @@ class Loop(Settings):
                 )
                 return spread(Run(weights, trace, state, run.diverged), self.lanes)
 
-            return jax.lax.fori_loop(0, count, step, run)
+            with jax.named_scope(LEARNING):
+                return jax.lax.fori_loop(0, count, step, run)
 
         return Tile(tile.seeds, position, _map_groups(group, learners, tile.runs))
 

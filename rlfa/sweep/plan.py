@@ -103,7 +103,7 @@ def start_tiles(loop: Loop, learners: Learner, seeds: Array) -> Tile:
 def advance_tiles(
     loop: Loop, learners: Learner, tiles: Tile, stops: Array
 ) -> tuple[Tile, dict[str, Array], dict[str, Array]]:
-    """A block's state at the last stop, its records, and its results, as `[settings, seeds, ...]`."""
+    """A block's state at the last stop, and its records and results, `[settings, seeds, ...]`."""
 
     def advance(tile: Tile) -> PyTree:
         tile, records = loop.advance(learners, tile, stops)
@@ -113,8 +113,8 @@ def advance_tiles(
         x = jnp.moveaxis(x, (1, -2, 0, -1), (0, 1, 2, 3))
         return x.reshape(x.shape[0] * x.shape[1], x.shape[2] * x.shape[3], *x.shape[4:])
 
-    tiles, *results = jax.lax.map(advance, tiles)
-    return tiles, *jax.tree.map(by_run, results)
+    tiles, records, last = jax.lax.map(advance, tiles)
+    return tiles, jax.tree.map(by_run, records), jax.tree.map(by_run, last)
 
 
 def collect(steps: np.ndarray, results: dict[str, Any], settings: int, seeds: int) -> Samples:

@@ -41,7 +41,7 @@ class Stream(Settings):
 
     def draw(
         self, seeds: Array, position: PyTree, steps: Array, count: Array
-    ) -> tuple[Transition | None, PyTree]:
+    ) -> tuple[Any, PyTree]:
         """A transition in lanes for each of `steps`, and the position after the first `count`."""
         return None, None
 
