@@ -1,0 +1,138 @@
+"""A run never destroys the results of a different config, and never leaves half of its own."""
+
+import errno
+import shutil
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import rlfa
+
+CONFIG = "problem: a_split\nmethods: [{loss: mine.py:loss}]\nseeds: 2\nsteps: 10\n"
+LOSS = "from rlfa import losses\n\nloss = losses.off_policy_td_loss\n"
+
+
+def contents(directory):
+    files = (path for path in directory.rglob("*") if path.is_file() and path.name != ".lock")
+    return {str(path.relative_to(directory)): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    (folder / "study.yaml").write_text(CONFIG)
+    (folder / "mine.py").write_text(LOSS)
+    return rlfa.run(folder / "study.yaml", folder / "out")
+
+
+@pytest.fixture
+def out(first, tmp_path):
+    """A copy of the first run's results, with its config beside them."""
+    shutil.copytree(first.directory.parent, tmp_path, dirs_exist_ok=True)
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def rerun(cli, out):
+    return lambda *args: cli("run", out.parent / "study.yaml", "--out", out, *args)
+
+
+def test_a_run_leaves_its_results_and_nothing_else(first):
+    assert contents(first.directory).keys() == {
+        "summary.json",
+        "results.nc",
+        "config.yaml",
+        "figures/a_split.curves.png",
+        "figures/a_split.values.png",
+    }
+
+
+def test_more_seeds_settings_and_methods_extend_the_results(first, out, rerun):
+    methods = "methods=[tde, {loss: mine.py:loss, step_size: [0.5, 1/100]}]"
+    assert rerun("--set", "seeds=3", "--set", methods).exit_code == 0
+    extended = rlfa.load(out)
+    results = extended.summary["problems"][0]["results"]
+    assert [result["sampled"]["seeds"] for result in results] == [3, 3, 3]
+    old, new = first.data.leaves[0]["weights"], extended.data[results[2]["group"]]["weights"]
+    assert old.any()
+    np.testing.assert_allclose(new[1:, :2], old, rtol=10 * np.finfo(np.float32).eps)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "steps=11",
+        "seeds=1",
+        "seeds=[1, 2, 3]",
+        "step_size=0.02",
+        "optimizer=adam",
+        "sampling=iid",
+        "precision=float64",
+        "record_every=2",
+        "methods=[td]",
+        "problem=a_split_off_policy",
+        "problem.discount=0.9",
+        "problem.initial_weights=[1, 0, 0]",
+    ],
+)
+def test_a_different_config_is_refused_and_changes_nothing(first, out, rerun, change):
+    result = rerun("--set", change)
+    assert result.exit_code == 2
+    assert result.stderr.startswith(f"rlfa: {out}: ")
+    assert "--overwrite" in result.stderr
+    assert contents(out) == contents(first.directory)
+
+
+def test_an_edited_loss_is_a_different_config(first, out, rerun):
+    (out.parent / "mine.py").write_text(LOSS.replace("off_policy_td_loss", "tde_loss"))
+    result = rerun()
+    assert result.exit_code == 2
+    assert "differs in: code" in result.stderr
+    assert contents(out) == contents(first.directory)
+
+
+@pytest.mark.parametrize("name", ["summary.json", "results.nc", "config.yaml"])
+def test_a_file_that_rlfa_did_not_write_is_kept(cli, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    result = cli("run", "a_split", "--out", tmp_path)
+    assert result.exit_code == 2
+    assert name in result.stderr
+    assert contents(tmp_path) == {name: b"mine"}
+
+
+def test_a_file_cannot_be_the_directory(cli, tmp_path):
+    (tmp_path / "out").write_text("mine")
+    result = cli("run", "a_split", "--out", tmp_path / "out")
+    assert result.exit_code == 2
+    assert "cannot hold results" in result.stderr
+    assert contents(tmp_path) == {"out": b"mine"}
+
+
+def test_overwrite_replaces_the_results_and_keeps_other_files(out, rerun):
+    (out / "figures" / "mine.png").write_text("mine")
+    assert rerun("--set", "problem=a_presplit", "--overwrite").exit_code == 0
+    assert rlfa.load(out).config["problem"] == "a_presplit"
+    figures = {"a_presplit.curves.png", "a_presplit.values.png", "mine.png"}
+    assert contents(out / "figures").keys() == figures
+
+
+def test_a_failure_midway_leaves_the_old_results_whole(first, out, rerun, monkeypatch):
+    def full_disk(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Figure, "savefig", full_disk)
+    result = rerun("--set", "step_size=0.5", "--overwrite")
+    assert result.exit_code == 1
+    assert "No space left" in result.stderr
+    assert contents(out) == contents(first.directory)
+
+
+def test_a_second_run_is_refused_while_the_first_is_writing(out, monkeypatch):
+    def run_again(*args, **kwargs):
+        monkeypatch.undo()
+        rlfa.run(out.parent / "study.yaml", out, overwrite=True)
+
+    monkeypatch.setattr(Figure, "savefig", run_again)
+    with pytest.raises(rlfa.InputError, match="another run is writing here"):
+        rlfa.run(out.parent / "study.yaml", out)
