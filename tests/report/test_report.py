@@ -1,0 +1,106 @@
+"""The printed comparison and the figures, with awkward names and diverged settings."""
+
+import json
+import re
+from typing import NamedTuple
+
+import pytest
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+
+import rlfa
+
+LONG = "a_very_long_label_" * 6
+LABELS = ["[red]", "[/red]", "$x^$", "a/b", "a_b", "_x", "../up", ":smile:", LONG]
+STATES = ["[b]", "$y^$", *(letter * 40 for letter in "cde")]
+PROBLEM = {
+    "name": "../[i]$z^$",
+    "discount": 0.9,
+    "start": {STATES[0]: 1},
+    "transitions": [
+        {"state": state, "next": following, "reward": -123456.0}
+        for state, following in zip(STATES, [*STATES[1:], "terminal"], strict=True)
+    ],
+}
+# Nothing is random, so a step of 1 is best. The first and last settings diverge.
+STEP_SIZES = [1e6, 0.01, 0.02, 0.05, 0.1, 1, 0.2, 0.5, 1e7]
+CONFIG = {
+    "problem": PROBLEM,
+    "methods": [{"name": "td", "label": label} for label in LABELS],
+    "step_size": STEP_SIZES,
+    "seeds": 2,
+    "steps": 50,
+}
+
+
+class Report(NamedTuple):
+    table: list[str]
+    figures: dict[str, Figure]
+    results: rlfa.Results
+
+
+@pytest.fixture(scope="module")
+def report(cli, tmp_path_factory):
+    folder, figures, save = tmp_path_factory.mktemp("report"), {}, Figure.savefig
+    (folder / "study.yaml").write_text(json.dumps(CONFIG))
+
+    def keep(figure, path, **options):
+        figures[path.name.split(".")[-2]] = figure
+        save(figure, path, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", keep)
+        patch.setenv("COLUMNS", "200")
+        result = cli("run", folder / "study.yaml", "--out", folder / "out")
+    assert result.exit_code == 0, result.stderr
+    table, _ = re.split(r"(?m)^[\d,]+ updates in ", result.stdout)
+    return Report(table.splitlines(), figures, rlfa.load(folder / "out"))
+
+
+def test_the_table_fits_80_columns_and_cuts_no_number(report):
+    assert max(map(len, report.table)) <= 80
+    assert "…" not in "".join(report.table)
+    true = next(line for line in report.table if line.startswith("true"))
+    wanted = report.results.summary["problems"][0]["true_values"]
+    assert [float(cell) for cell in true.split()[1:]] == pytest.approx(wanted, rel=0.05)  # 2 digits
+
+
+def test_names_are_printed_as_they_are(report):
+    assert report.table[0].strip() == PROBLEM["name"]
+    rows = [line.split()[0] for line in report.table if " stable " in line]
+    assert rows[:-1] == LABELS[:-1]
+    assert any(line.split()[:3] == ["values", *STATES[:2]] for line in report.table)
+
+
+def test_a_diverged_setting_is_never_the_best(report):
+    results = report.results.summary["problems"][0]["results"][: len(STEP_SIZES)]
+    assert [result["sampled"]["diverged"] for result in results] == [2, *[0] * 7, 2]
+    row = next(line for line in report.table if line.startswith("a/b"))
+    assert row.split()[:2] == ["a/b", "step_size=1"]
+    assert "(2 had diverged runs)" in " ".join(" ".join(report.table).split())
+
+
+@pytest.mark.parametrize("kind", ["curves", "values"])
+def test_the_legend_names_every_method_at_its_best_setting(report, kind):
+    (legend,) = report.figures[kind].legends
+    texts = ["".join(text.get_text().replace(r"\$", "$").split()) for text in legend.get_texts()]
+    assert texts[: len(LABELS)] == [f"{label}step_size=1" for label in LABELS]
+
+
+def test_names_make_neither_paths_nor_clashes(report):
+    results, directory = report.results, report.results.directory
+    assert {path.name for path in directory.parent.iterdir()} == {"study.yaml", "out"}
+    pictures = list(directory.rglob("*.png"))
+    assert [path.parent.name for path in pictures] == ["figures", "figures"]
+    assert all(imread(path).std() > 0 for path in pictures)
+    groups = {r["label"]: r["group"] for r in results.summary["problems"][0]["results"]}
+    assert [results.data[groups[label]].attrs["label"] for label in LABELS] == LABELS
+    assert len(results.data.leaves) == len(LABELS)
+
+
+def test_solving_prints_each_status_and_no_values_where_there_is_no_fixed_point(cli):
+    lines = [line.split() for line in cli("solve", "two_state").stdout.splitlines()]
+    rows = [line[1:] for line in lines if line[:1] == ["td"]]
+    assert [row[0] for row in rows[::2]] == ["stable", "none", "unstable"]
+    values = [row[1:] for row in rows[1::2]]
+    assert values == [["0.5000", "1.0000"], ["-", "-"], ["-2.5000", "-5.0000"]]
