@@ -1,0 +1,74 @@
+"""The `rlfa` command."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import rlfa
+from rlfa.catalogue import METHODS, PROBLEMS, shipped_configs
+
+
+def command(*args, cwd, python=()):
+    """Runs `rlfa` in a new process that has no GPU, and inherits no XLA flags from this one."""
+    env = os.environ | {"XLA_FLAGS": "", "JAX_PLATFORMS": "cpu"}
+    line = [sys.executable, *python, "-m", "rlfa", *args]
+    return subprocess.run(line, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize(("argument", "shown"), [("--help", "solve"), ("list", "baird")])
+def test_help_and_list_import_nothing_heavy(tmp_path, argument, shown):
+    done = command(argument, cwd=tmp_path, python=["-X", "importtime"])
+    assert done.returncode == 0
+    assert shown in done.stdout
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "rlfa.catalogue" in imported
+    assert not imported & {"jax", "numpy", "matplotlib", "xarray"}
+
+
+def test_list_gives_a_line_to_each_config_problem_and_method(cli):
+    lines = cli("list").stdout.splitlines()
+    entries = [line.split(maxsplit=1) for line in lines if line.startswith(" ")]
+    assert [name for name, _ in entries] == [*shipped_configs(), *PROBLEMS, *METHODS]
+
+
+def test_a_run_takes_the_fast_path_and_prints_only_json(tmp_path):
+    (tmp_path / "mine.py").write_text("from rlfa.losses import tde_loss\nprint('loading')\n")
+    overrides = ["methods=[{loss: mine.py:tde_loss}]", "seeds=64", "steps=200"]
+    (tmp_path / "study.yaml").write_bytes(shipped_configs()["a_split"].read_bytes())
+    arguments = [part for override in overrides for part in ("--set", override)]
+    done = command("run", "study.yaml", "--json", "--device", "cpu", *arguments, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "loading" in done.stderr
+    summary = json.loads(done.stdout)
+    assert summary == json.loads((tmp_path / "results" / "study" / "summary.json").read_text())
+    assert (summary["run"]["device"], summary["run"]["fast_path"]) == ("cpu", True)
+    assert summary["problems"][0]["results"][0]["sampled"]["seeds"] == 64
+
+
+def test_asking_for_a_missing_gpu_fails_clearly(tmp_path):
+    done = command("run", "a_split", "--device", "gpu", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "rlfa: device: JAX finds no gpu" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_solve_prints_the_summary_of_the_python_call_and_writes_nothing(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli("solve", "a_split", "--json")
+    assert result.exit_code == 0
+    assert json.loads(result.stdout) == rlfa.solve("a_split").summary
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [(["run"], "CONFIG"), (["walk"], "walk"), (["run", "a_split", "--device", "tpu"], "tpu")],
+)
+def test_a_bad_command_line_gets_status_2(cli, arguments, named):
+    result = cli(*arguments)
+    assert result.exit_code == 2
+    assert named in result.stderr
