@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlfa import exact, losses, problems, rules, sweep
+    from rlfa import exact, losses, problems, rules, sweep, testing
     from rlfa.errors import InputError, UnavailableError
     from rlfa.experiment import run, solve
     from rlfa.models.problem import Problem
@@ -31,6 +31,7 @@ __all__ = [
     "run",
     "solve",
     "sweep",
+    "testing",
 ]
 
 _HOMES = {

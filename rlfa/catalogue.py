@@ -17,6 +17,10 @@ PROBLEMS = {
     "two_state": Entry("two_state", "Values w and 2w: the smallest divergence"),
     "baird": Entry("baird", "Baird's counterexample"),
     "random_walk": Entry("random_walk", "Five states in a row, with three sets of features"),
+    "boyan": Entry("boyan", "Boyan's chain"),
+    "collision": Entry("collision", "The Collision task; each seed draws its features"),
+    "rooms": Entry("rooms", "Four rooms, with eight goals and a high-variance form"),
+    "random_mdp": Entry("random_mdp", "A random process of any size"),
 }
 
 METHODS = {
@@ -25,6 +29,20 @@ METHODS = {
     "tde": Entry("TDE", "The full gradient of the squared TD error"),
     "be_single_sample": Entry("BESingleSample", "Residual gradients from one sample; biased"),
     "be_double_sample": Entry("BEDoubleSample", "Residual gradients from independent samples"),
+    "residual": Entry("Residual", "A blend of off_policy_td and be_double_sample"),
+    "monte_carlo": Entry("MonteCarlo", "Whole returns, applied at the end of each episode"),
+    "gtd": Entry("GTD", "The first gradient-TD method"),
+    "gtd2": Entry("GTD2", "Gradient descent on the projected Bellman error"),
+    "tdc": Entry("TDC", "TD with a gradient correction; also called GTD(lambda)"),
+    "tdrc": Entry("TDRC", "TDC with a ridge on the correction"),
+    "htd": Entry("HTD", "Hybrid TD: a correction that vanishes on-policy"),
+    "proximal_gtd2": Entry("ProximalGTD2", "GTD2, taken one step ahead"),
+    "emphatic_td": Entry("EmphaticTD", "TD reweighted by a follow-on trace"),
+    "tree_backup": Entry("TreeBackup", "Traces decayed by the target's probabilities"),
+    "vtrace": Entry("VTrace", "Importance ratios clipped at 1"),
+    "abtd": Entry("ABTD", "Action-dependent bootstrapping"),
+    "lstd": Entry("LSTD", "Least-squares TD"),
+    "emphatic_lstd": Entry("EmphaticLSTD", "Least-squares emphatic TD"),
 }
 
 

@@ -9,17 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
+from rlfa.config.problems import Case
 from rlfa.config.source import ConfigLike, read
-from rlfa.config.study import Study, parse
+from rlfa.config.study import Study, about_method, parse
 from rlfa.results import netcdf
 from rlfa.results.directory import CONFIG, DATA, FIGURES, SUMMARY, staged
+from rlfa.results.solutions import Solutions, describe, solve_case
 from rlfa.results.store import Results, load, open_data, write_config
-from rlfa.results.summary import FORMAT, plain, solve_case, to_json, versions
+from rlfa.results.summary import FORMAT, plain, to_json, versions
 from rlfa.results.tally import Tally
 from rlfa.runtime import cores
 from rlfa.sweep.blocks import Sweep, find_device
@@ -38,7 +39,7 @@ def solve(config: ConfigLike, *, overrides: Sequence[str] = ()) -> Results:
     source = read(config, overrides)
     with source.locating():
         study = parse(source)
-    problems = [solve_case(case, study.methods) for case in study.cases]
+    problems = [describe(study, case, solve_case(study, case)) for case in study.cases]
     return Results(plain({"format": FORMAT, "problems": problems}), plain(study.resolved()))
 
 
@@ -66,17 +67,18 @@ def run(
         study = parse(source)
         by_case = netcdf.groups(study)
         groups = [group for row in by_case for group in row]
-        sweeps = [_parts(study, group, hardware) for group in groups]
+        sweeps = [parts for case in study.cases for parts in _sweeps(study, case, hardware)]
     directory = Path(out or Path("results", source.path.stem if source.path else _name(groups)))
     console = Console(stderr=True)
     bar = Progress(console=console, transient=True, disable=not (progress and console.is_terminal))
 
     with staged(directory, groups, study.seeds, overwrite) as stage, bar:
         task = bar.add_task("compiling", total=sum(s.updates for parts in sweeps for _, s in parts))
-        problems = _prepare(study, [sweep for parts in sweeps for _, sweep in parts])
+        solutions = _prepare(study, [sweep for parts in sweeps for _, sweep in parts])
+        problems = [describe(study, *pair) for pair in zip(study.cases, solutions, strict=True)]
         results = (result for problem in problems for result in problem["results"])
         totals: collections.Counter[str] = collections.Counter()
-        with netcdf.create(stage / DATA, groups, study.seeds) as file:
+        with netcdf.create(stage / DATA, by_case, solutions, study.seeds) as file:
             for group, parts in zip(groups, sweeps, strict=True):
                 bar.update(task, description=group.path)
                 sampled, costs = _sample(
@@ -98,26 +100,24 @@ def _name(groups: list[netcdf.Group]) -> str:
     return f"{groups[0].path.split('/')[0]}-{content.hexdigest()[:8]}"
 
 
-def _parts(study: Study, group: netcdf.Group, device: Any) -> _Parts:
-    learners, positions = [s.learner for s in group.method.settings], collections.defaultdict(list)
-    for i, learner in enumerate(learners):
-        positions[jax.tree.structure(learner)].append(i)
-    parts = []
-    for alike in positions.values():
-        stacked = jax.tree.map(lambda *leaves: np.array(leaves), *(learners[i] for i in alike))
-        sweep = Sweep(group.case.problem, stacked, len(alike), study.seeds, group.options, device)
-        parts.append((np.array(alike), sweep))
-    return parts
+def _sweeps(study: Study, case: Case, device: Any) -> list[_Parts]:
+    found = []
+    for i, method in enumerate(study.methods):
+        with about_method(i, method):
+            found.append(
+                [(at, Sweep(job, study.seeds, device)) for at, job in study.jobs(case, method)]
+            )
+    return found
 
 
-def _prepare(study: Study, sweeps: list[Sweep]) -> list[dict[str, Any]]:
+def _prepare(study: Study, sweeps: list[Sweep]) -> list[Solutions]:
     """Solves while the sweeps compile. Both end before any sweep is timed."""
     pool = ThreadPoolExecutor(cores())
     try:
         compiled = pool.map(Sweep.compile, sweeps)
-        problems = [solve_case(case, study.methods) for case in study.cases]
+        solutions = [solve_case(study, case) for case in study.cases]
         list(compiled)
-        return problems
+        return solutions
     finally:
         pool.shutdown(cancel_futures=True)
 

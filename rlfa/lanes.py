@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend import core
 
@@ -26,6 +27,7 @@ _ELEMENTWISE = frozenset(
 )
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _LONGEST_SUM = 16
+_SMALL_MATRIX = 256  # Below this a call to a matrix library costs more than it saves.
 
 
 def lanewise(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -53,6 +55,17 @@ def shared(tree: PyTree) -> PyTree:
 def spread(tree: PyTree, lanes: tuple[int, ...]) -> PyTree:
     """Gives each lane its own copy of arrays that are in lanes."""
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-2], *lanes)), tree)
+
+
+def matvec(matrix: Any, vector: Any) -> Any:
+    """`matrix @ vector` for NumPy or JAX arrays that are in lanes."""
+    if (
+        matrix.shape[-2:] != (1, 1)
+        or matrix.size <= _SMALL_MATRIX
+        or isinstance(vector, np.ndarray)
+    ):
+        return (matrix * vector).sum(axis=1)
+    return jnp.tensordot(matrix[..., 0, 0], vector, axes=1, precision="highest")
 
 
 def _evaluate(program: Any, args: Sequence[Array]) -> list[Array]:

@@ -30,3 +30,11 @@ def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def cpu_workers(program: str) -> int:
+    """How many threads may run a compiled program at once.
+
+    JAX's batched LAPACK calls wait for XLA's own thread pool. If they fill it, they wait for ever.
+    """
+    return 1 if "lapack_" in program else cores()

@@ -1,9 +1,11 @@
 """Frozen dataclasses that are pytrees of their numeric settings."""
 
 import dataclasses
+from collections.abc import Hashable
 from typing import Any, Self, TypeAlias, dataclass_transform
 
 import jax
+import numpy as np
 
 PyTree: TypeAlias = Any
 
@@ -42,3 +44,9 @@ class Settings:
         instance = object.__new__(cls)
         vars(instance).update(jax.tree.unflatten(structure, values))
         return instance
+
+
+def key_of(tree: PyTree) -> Hashable:
+    """Equal for trees with the same structure and the same concrete leaves."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *((np.shape(leaf), np.asarray(leaf).tobytes()) for leaf in leaves)

@@ -62,10 +62,14 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any], skip: int = 0, typed: bool = True) -> None:
         parameters = list(inspect.signature(function).parameters.values())
-        named = [p for p in parameters[skip:] if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        named = positional[skip:] + [p for p in parameters if p.kind is p.KEYWORD_ONLY]
         self._parameters = {p.name.removesuffix("_"): p for p in named}
         self._open = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._hints = get_type_hints(function, include_extras=True) if typed else {}
+        self.defaults = {
+            k: p.default for k, p in self._parameters.items() if p.default is not p.empty
+        }
 
     def __contains__(self, key: str) -> bool:
         return key in self._parameters
@@ -76,8 +80,8 @@ class Signature:
         for key in given:
             if key not in known and not self._open:
                 raise unknown("key", key, known, key)
-        for key, parameter in self._parameters.items():
-            if parameter.default is parameter.empty and key not in given:
+        for key in self._parameters:
+            if key not in self.defaults and key not in given:
                 raise InputError(f"needs the key {key!r}")
 
     def value(self, key: str, value: Any) -> Any:
@@ -96,8 +100,7 @@ class Signature:
 
     def changed(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The values that are not the defaults."""
-        defaults = {key: parameter.default for key, parameter in self._parameters.items()}
-        return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
+        return {k: v for k, v in values.items() if k not in self.defaults or v != self.defaults[k]}
 
 
 def swept(key: str, value: Any, expand: Callable[[Any], list[Any]]) -> list[Any]:
@@ -131,11 +134,11 @@ def named(entry: Any, kind: str) -> dict[str, Any]:
     return entry
 
 
-def distinct(names: Sequence[str]) -> list[str]:
-    """`names`, with `_2`, `_3`, ... after repeats, even those in another letter case."""
+def distinct(names: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:
+    """`names`, with `_2`, `_3`, ... after a reserved one or a repeat, in any letter case."""
     taken: dict[str, str] = {}
-    for name in names:
+    for name in (*reserved, *names):
         candidates = itertools.chain([name], (f"{name}_{i}" for i in itertools.count(2)))
         unique = next(c for c in candidates if c.casefold() not in taken)
         taken[unique.casefold()] = unique
-    return list(taken.values())
+    return list(taken.values())[len(reserved) :]

@@ -4,7 +4,9 @@ import dataclasses
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
 
 from rlfa import rules
 from rlfa.catalogue import METHODS
@@ -12,11 +14,17 @@ from rlfa.config import optimizers, user_code
 from rlfa.config.arguments import Signature, checked, distinct, named, product, swept
 from rlfa.errors import InputError, blame, under, unknown
 from rlfa.rule import Rule
-from rlfa.sweep.loop import Learner
+from rlfa.sweep.learner import MAX_TARGET_PERIOD, Learner
 
 PLAIN = {"name": "sgd"}
 
 _HEADS = ("name", "loss", "rule")
+_Period = Annotated[int, Field(ge=1, le=MAX_TARGET_PERIOD)] | None
+_COMMON: dict[str, Callable[[Any], list[Any]]] = {  # the settings that any method takes
+    "step_size": optimizers.step_sizes,
+    "optimizer": optimizers.optimizers,
+    "target_period": lambda x: swept("target_period", x, lambda item: [checked(_Period, item)]),
+}
 
 
 class Setting(NamedTuple):
@@ -42,6 +50,7 @@ class _Kind(NamedTuple):
     signature: Signature
     make: Callable[..., Rule]
     extra: tuple[str, ...] = ()  # keys that it takes beside its signature's
+    steps: bool = True  # whether it takes the common settings
 
 
 def parse_methods(entries: Any, inherited: dict[str, Any], directory: Path) -> list[Method]:
@@ -77,18 +86,27 @@ def _parse(entry: Any, inherited: dict[str, Any], directory: Path) -> Method:
     if len(heads) != 1:
         raise InputError("needs exactly one of the keys 'name', 'loss' and 'rule'")
     (head,) = heads
+    if isinstance(
+        instance := entry.get("rule"), Rule
+    ):  # Its own settings stand unless the entry's do.
+        fields = (field.name for field in dataclasses.fields(instance) if field.init)  # type: ignore[arg-type]
+        own = {name.removesuffix("_"): getattr(instance, name) for name in fields}
+        entry = {"rule": type(instance)} | own | {k: v for k, v in entry.items() if k != "rule"}
     with under(head):
         kind = {"name": _built_in, "loss": _loss, "rule": _rule}[head](entry[head], directory)
-    kind.signature.check_keys(entry, [head, "label", *inherited, *kind.extra])
+    kind.signature.check_keys(entry, [head, "label", *_COMMON, *kind.extra])
+    if not kind.steps:
+        for key in entry.keys() & _COMMON:
+            raise InputError(f"{kind.name} takes no steps, so this does not apply", key)
+        inherited = {}
     with under("label"):
         label = checked(str, entry.get("label", ""))
         if not label.isprintable():
             raise InputError(f"{label!r} is not printable text on one line")
 
     given = entry | {key: value for key, value in inherited.items() if key not in entry}
-    expanders = {"step_size": optimizers.step_sizes, "optimizer": optimizers.optimizers}
     alternatives = {
-        key: expanders[key](value) if key in expanders else kind.signature.alternatives(key, value)
+        key: _COMMON[key](value) if key in _COMMON else kind.signature.alternatives(key, value)
         for key, value in given.items()
         if key not in (head, "label")
     }
@@ -97,16 +115,19 @@ def _parse(entry: Any, inherited: dict[str, Any], directory: Path) -> Method:
 
 
 def _setting(kind: _Kind, values: dict[str, Any]) -> Setting:
-    own = {key: value for key, value in values.items() if key not in ("step_size", "optimizer")}
+    own = {key: value for key, value in values.items() if key not in _COMMON}
+    step_size, optimizer = values.get("step_size", 1), values.get("optimizer", PLAIN)
+    period = values.get("target_period")
     with blame("the rule cannot be made"):
         rule = kind.make(**kind.signature.keywords(own))
-    learner = Learner(rule, optimizers.build(values["step_size"], values["optimizer"]))
+        learner = Learner.of(rule, optimizers.build(step_size, optimizer), period and float(period))
     identity = {
         "method": kind.name,
         "code": kind.digest,
         "settings": kind.signature.changed(own),
-        "step_size": values["step_size"],
-        "optimizer": optimizers.identity(values["optimizer"]),
+        "step_size": step_size,
+        "optimizer": optimizers.identity(optimizer),
+        "target_period": period,
     }
     shown = {key: value for key, value in values.items() if (key, value) != ("optimizer", PLAIN)}
     return Setting(shown, learner, identity)
@@ -116,7 +137,7 @@ def _built_in(name: Any, directory: Path) -> _Kind:
     if checked(str, name) not in METHODS:
         raise unknown("method", name, METHODS)
     rule = getattr(rules, METHODS[name].attribute)
-    return _Kind(name, name, "", Signature(rule), rule)
+    return _Kind(name, name, "", Signature(rule), rule, steps="sums" not in rule.needs)
 
 
 def _loss(reference: Any, directory: Path) -> _Kind:
@@ -137,4 +158,7 @@ def _rule(reference: Any, directory: Path) -> _Kind:
     if not (isinstance(code.value, type) and issubclass(code.value, Rule)):
         raise InputError(f"{code.name} is not a subclass of rlfa.Rule")
     with blame(f"the settings of {code.name} cannot be read"):
-        return _Kind(code.name, code.reference, code.digest, Signature(code.value), code.value)
+        signature, steps = Signature(code.value), "sums" not in code.value.needs
+    for key in filter(signature.__contains__, (*_HEADS, *_COMMON, "label")):
+        raise InputError(f"{code.name} has a setting {key!r}, which is one of rlfa's own keys")
+    return _Kind(code.name, code.reference, code.digest, signature, code.value, steps=steps)

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from rlfa import problems
 from rlfa.catalogue import PROBLEMS
+from rlfa.config.approximators import Approximation, parse_approximators
 from rlfa.config.arguments import Signature, checked, named, product, swept
 from rlfa.errors import InputError, under, unknown
+from rlfa.models.approximators import Approximator, Linear, Network
 from rlfa.models.problem import Problem
 
 MAX_PROBLEMS = 1000
@@ -17,7 +20,7 @@ MAX_PROBLEMS = 1000
 _TABLES = ("transitions", "start", "gymnasium")  # keys that are the problem, not options of it
 _DEFINING = (
     *("probability", "next_state", "reward", "discount", "ends", "start", "behavior", "target"),
-    *("features", "initial_weights", "interest"),
+    *("initial_weights", "interest"),
 )
 
 
@@ -27,15 +30,42 @@ class Case(NamedTuple):
     name: str
     options: dict[str, Any]
     problem: Problem
+    network: Network | None = None
+    network_identity: str = ""
+
+    @property
+    def approximator(self) -> Approximator:
+        return self.network or Linear(self.problem.initial_weights)
 
 
-def parse_problems(entries: Any) -> list[Case]:
-    return swept("problem", entries, _parse)
+def parse_problems(entries: Any, approximator: Any) -> list[Case]:
+    """Each problem with each approximator."""
+    choices = parse_approximators(approximator)
+    cases = swept("problem", entries, _parse)
+    with under("approximator"):
+        _check_count(len(cases) * len(choices))
+        return [_approximated(case, choice) for case in cases for choice in choices]
+
+
+def _approximated(case: Case, choice: Approximation) -> Case:
+    problem = (
+        case.problem.with_features(choice.basis(case.problem)) if choice.basis else case.problem
+    )
+    options = case.options | ({} if choice.shown == "linear" else {"approximator": choice.shown})
+    return Case(case.name, options, problem, choice.network, choice.identity)
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_PROBLEMS:
+        raise InputError(f"sweeps {count:,} problems; the limit is {MAX_PROBLEMS:,}")
 
 
 def digest(problem: Problem) -> str:
     """Identifies a problem by its numbers, however the config spells them."""
-    arrays = [getattr(problem, name) for name in _DEFINING]
+    features = sparse.coo_array(problem.features)
+    arrays = [*features.coords, features.data, *(getattr(problem, name) for name in _DEFINING)]
+    if problem.draw_features:
+        arrays += [problem.for_seed(seed).features for seed in range(8)]
     arrays += [problem.visits] if problem.has_own_weighting else []
     content = hashlib.sha256(repr([problem.states, *map(np.shape, arrays)]).encode())
     for array in arrays:
@@ -52,8 +82,7 @@ def _parse(entry: Any) -> list[Case]:
     signature.check_keys(entry, ["name"])
     given = {key: value for key, value in entry.items() if key != "name"}
     combinations = product({key: signature.alternatives(key, x) for key, x in given.items()})
-    if len(combinations) > MAX_PROBLEMS:
-        raise InputError(f"sweeps {len(combinations):,} problems; the limit is {MAX_PROBLEMS:,}")
+    _check_count(len(combinations))
     return [
         Case(
             name or values["gymnasium"],

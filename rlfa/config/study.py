@@ -1,8 +1,11 @@
 """A whole config, checked: every problem, method, setting and seed that it asks for."""
 
+import collections
 import dataclasses
-import functools
+import itertools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 import jax
@@ -15,9 +18,10 @@ from rlfa.config.methods import Method, parse_methods
 from rlfa.config.problems import Case, parse_problems
 from rlfa.config.source import Source
 from rlfa.errors import InputError, under
-from rlfa.sweep.contract import fix, fixed_leaves
-from rlfa.sweep.plan import Options, check_seeds
-from rlfa.sweep.streams import Sampling, default_sampling
+from rlfa.sweep.contract import check_needs, fix, fixed_leaves
+from rlfa.sweep.plan import Job, Options
+from rlfa.sweep.sampling import check_seeds
+from rlfa.sweep.streams import Sampling
 
 MAX_SEEDS = 10_000_000
 MAX_UPDATES = 10**14
@@ -39,7 +43,7 @@ class Config:
     record_every: _Count | None = None
     record_weights: bool = False
     sampling: Sampling | None = None
-    approximator: Literal["linear"] = "linear"
+    approximator: Any = "linear"
     precision: Literal["float32", "float64"] = "float32"
     exact_curves: Literal[False] = False
     task: Literal["prediction"] = "prediction"
@@ -52,15 +56,26 @@ class Study:
     methods: list[Method]
     seeds: np.ndarray
 
-    def options(self, case: Case) -> Options:
-        """How `case` is sampled, with the defaults worked out."""
+    def options(self, case: Case, method: Method) -> Options:
+        """How `method` is sampled on `case`, with the defaults worked out."""
         options = Options(*(getattr(self.config, key) for key in Options._fields))
-        sampling = options.sampling or default_sampling(case.problem, options.batch_size)
-        return options._replace(sampling=sampling, record_every=options.interval())
+        return options.resolved(case.problem, method.settings[0].learner.rule)
+
+    def jobs(self, case: Case, method: Method) -> list[tuple[np.ndarray, Job]]:
+        """One job for each structure among the method's settings, with their positions."""
+        jobs = []
+        for positions in _by_structure(method):
+            learners = (method.settings[i].learner for i in positions)
+            stacked = jax.tree.map(lambda *leaves: np.array(leaves), *learners)
+            job = Job(
+                case.problem, case.approximator, stacked, len(positions), self.options(case, method)
+            )
+            jobs.append((np.array(positions), job))
+        return jobs
 
     def resolved(self) -> dict[str, Any]:
         """A config that gives the same results from any directory, with no default left out."""
-        options = [self.options(case) for case in self.cases]
+        options = [self.options(case, self.methods[0]) for case in self.cases]
         samplings = {option.sampling for option in options}
         return vars(self.config) | {
             "methods": [method.resolved for method in self.methods],
@@ -84,25 +99,44 @@ def parse(source: Source) -> Study:
 
     inherited = {"step_size": config.step_size, "optimizer": config.optimizer}
     methods = parse_methods(config.methods, inherited, source.directory)
-    study = Study(config, parse_problems(config.problem), methods, check_seeds(config.seeds))
-    study.options(study.cases[0]).recordings()
+    cases = parse_problems(config.problem, config.approximator)
+    study = Study(config, cases, methods, check_seeds(config.seeds))
+    study.options(cases[0], methods[0]).recordings()
     settings = sum(len(method.settings) for method in methods)
     if (updates := math.prod([len(study.cases), settings, count, config.steps])) > MAX_UPDATES:
         raise InputError(
             f"{updates:.2g} updates are more than the limit of {MAX_UPDATES:.0e}", "steps"
         )
     for i, method in enumerate(methods):
-        with under("methods", i):
-            _make_traceable(study.cases[0], method)
+        with about_method(i, method):
+            for case, alike in itertools.product(cases, _by_structure(method)):
+                check_needs(case.problem, case.approximator, method.settings[alike[0]].learner)
+            _make_traceable(cases[0], method)
     return study
+
+
+@contextmanager
+def about_method(index: int, method: Method) -> Iterator[None]:
+    """Points an `InputError` at the method and names it, unless a top-level key is at fault."""
+    try:
+        yield
+    except InputError as error:
+        if not (error.key and error.key[0] in Config.__annotations__):
+            error.key, error.cause = ("methods", index, *error.key), f"{method.name}: {error.cause}"
+        raise
+
+
+def _by_structure(method: Method) -> list[list[int]]:
+    positions = collections.defaultdict(list)
+    for i, setting in enumerate(method.settings):
+        positions[jax.tree.structure(setting.learner)].append(i)
+    return list(positions.values())
 
 
 def _make_traceable(case: Case, method: Method) -> None:
     """Compiles in those of the method's numbers that cannot be traced."""
-    examples = {jax.tree.structure(s.learner): s.learner for s in method.settings}
-    find = functools.partial(fixed_leaves, case.problem)
-    fixed = {structure: find(learner) for structure, learner in examples.items()}
-    method.settings = [
-        s._replace(learner=fix(s.learner, fixed[jax.tree.structure(s.learner)]))
-        for s in method.settings
-    ]
+    features, settings = case.problem.features.shape[1], method.settings
+    for positions in _by_structure(method):
+        fixed = fixed_leaves(features, case.approximator, settings[positions[0]].learner)
+        for i in positions:
+            settings[i] = settings[i]._replace(learner=fix(settings[i].learner, fixed))

@@ -23,7 +23,7 @@ def find(reference: Any, directory: Path) -> UserCode:
     if not isinstance(reference, str):
         owner = reference if hasattr(reference, "__name__") else type(reference)
         name = owner.__name__
-        return UserCode(reference, name, f"{owner.__module__}:{name}", _digest(reference))
+        return UserCode(reference, name, f"{owner.__module__}:{name}", digest(reference))
     home, _, name = reference.rpartition(":")
     if not home or not name:
         raise InputError(f"must look like file.py:name or package.module:name, not {reference!r}")
@@ -34,14 +34,14 @@ def find(reference: Any, directory: Path) -> UserCode:
         source = path.read_bytes()
         with blame(f"{home} cannot be run"):
             module = _execute(path, source)
-        home, digest = str(path), hashlib.sha256(source).hexdigest()
+        home, version = str(path), hashlib.sha256(source).hexdigest()
     else:
         with blame(f"{home} cannot be imported"):
             module = importlib.import_module(home)
-        digest = _digest(getattr(module, name, module))
+        version = digest(getattr(module, name, module))
     if not hasattr(module, name):
         raise unknown("name", name, [n for n in vars(module) if not n.startswith("_")])
-    return UserCode(getattr(module, name), name, f"{home}:{name}", digest)
+    return UserCode(getattr(module, name), name, f"{home}:{name}", version)
 
 
 def _execute(path: Path, source: bytes) -> types.ModuleType:
@@ -56,7 +56,7 @@ def _execute(path: Path, source: bytes) -> types.ModuleType:
     return module
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     """Of the object's own source and what it has captured. Without a source, of its identity."""
     try:
         captured = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]

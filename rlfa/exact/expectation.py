@@ -20,6 +20,9 @@ MAX_CASES = 10_000_000
 Update = Callable[[PyTree, PyTree, Transition], tuple[PyTree, PyTree]]
 """A rule's `update` in lanes, given its value function. The transition holds states."""
 
+Visit = Callable[[PyTree, Array, PyTree, Transition], tuple[PyTree, PyTree]]
+"""From a running total and a case's chance, trace and transition, to a total and a trace."""
+
 
 class Expectation(Settings):
     """Every *case*, a state with one outcome for each sample, and its long-run probability."""
@@ -44,14 +47,15 @@ class Expectation(Settings):
         base = choices[state, None]
         picks = state[:, None] * outcomes.width + case[:, None] // base ** np.arange(samples) % base
         probability = problem.visits[state] * outcomes.probability.ravel()[picks].prod(axis=1)
-        visits = np.where(problem.visits > 0, problem.visits, 1)
-        return Expectation(outcomes, picks.astype(np.int32), probability, problem.start, visits)
+        return Expectation(
+            outcomes, picks.astype(np.int32), probability, problem.start, problem.visits
+        )
 
     def per_state(self, trace: PyTree) -> PyTree:
         """A copy of `trace` for each state."""
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(self.start), *x.shape)), trace)
 
-    def step(self, update: Update, weights: PyTree, traces: PyTree) -> tuple[PyTree, PyTree]:
+    def step(self, visit: Visit, zero: PyTree, traces: PyTree) -> tuple[PyTree, PyTree]:
         """The expected direction, and each state's mean trace one step later, in lanes.
 
         `traces` holds the mean trace on arrival in each state. Taking it in place of the trace
@@ -61,30 +65,42 @@ class Expectation(Settings):
 
         def add(sums: PyTree, case: tuple[Array, Array]) -> tuple[PyTree, None]:
             picks, chance = case
-            state = picks[:1] // self.outcomes.width
-            trace = jax.tree.map(lambda x: x[state[0]], traces)
-            direction, trace = update(
-                weights, trace, self.outcomes.transition(state, picks[:, None])
-            )
+            direction, trace = self._visit(visit, sums[0], traces, picks, chance)
             arrival = self.outcomes.following(picks[0], restart)
 
             def arrive(total: Array, x: Array) -> Array:
-                return jax.lax.dynamic_update_index_in_dim(
-                    total, total[arrival] + chance * x, arrival, 0
-                )
+                row = total[arrival] + chance * x
+                return jax.lax.dynamic_update_index_in_dim(total, row, arrival, 0)
 
-            return (
-                jax.tree.map(lambda total, x: total + chance * x, sums[0], direction),
-                jax.tree.map(arrive, sums[1], trace),
-            ), None
+            return (direction, jax.tree.map(arrive, sums[1], trace)), None
 
         def mean(total: Array) -> Array:
-            start, visits = (
-                jnp.expand_dims(x, range(1, total.ndim)) for x in (self.start, self.visits)
-            )
-            return (total[:-1] + start * total[-1]) / visits
+            arrivals = total[:-1] + self.by_state(self.start, total) * total[-1]
+            return arrivals / self.by_state(jnp.where(self.visits > 0, self.visits, 1), total)
 
         empty = jax.tree.map(lambda x: jnp.zeros((restart + 1, *x.shape[1:]), x.dtype), traces)
-        zero = jax.tree.map(jnp.zeros_like, weights)
         (direction, arrivals), _ = jax.lax.scan(add, (zero, empty), (self.picks, self.probability))
         return direction, jax.tree.map(mean, arrivals)
+
+    def first_trace(self, visit: Visit, zero: PyTree, traces: PyTree) -> PyTree:
+        """The trace after the first case."""
+        return self._visit(visit, zero, traces, self.picks[0], self.probability[0])[1]
+
+    @staticmethod
+    def by_state(numbers: Array, like: Array) -> Array:
+        return jnp.expand_dims(numbers, range(1, like.ndim))
+
+    def _visit(
+        self, visit: Visit, total: PyTree, traces: PyTree, picks: Array, chance: Array
+    ) -> PyTree:
+        state = picks[:1] // self.outcomes.width
+        trace = jax.tree.map(lambda x: x[state[0]], traces)
+        return visit(total, chance, trace, self.outcomes.transition(state, picks[:, None]))
+
+
+def summing(update: Update, weights: PyTree) -> Visit:
+    def visit(total: PyTree, chance: Array, trace: PyTree, t: Transition) -> tuple[PyTree, PyTree]:
+        direction, trace = update(weights, trace, t)
+        return jax.tree.map(lambda x, y: x + chance * y, total, direction), trace
+
+    return visit

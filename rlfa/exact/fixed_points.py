@@ -7,9 +7,11 @@ import numpy as np
 import scipy.linalg
 
 from rlfa.errors import UnavailableError
-from rlfa.exact.flow import Flow, exactly
-from rlfa.exact.linearise import affine_matrix, newton, weight_scale
+from rlfa.exact.flow import Flow
+from rlfa.exact.linearise import affine_matrix, newton, value_scale, weight_scale
 from rlfa.exact.objectives import errors, feature_size
+from rlfa.exact.probes import exactly
+from rlfa.exact.target_networks import log_radius
 from rlfa.models.problem import Problem
 from rlfa.rule import Rule
 
@@ -43,6 +45,8 @@ class FixedPoint:
             weights lead to.
         values: One for each state.
         errors: The four mean squares of `values`.
+        spectral_radius: With a `target_period` K, that of the map of K expected steps. It decides
+            the status, and the rate is then -log(spectral_radius) / (a K).
     """
 
     status: Literal["stable", "unstable", "marginal", "none", "unavailable"]
@@ -52,6 +56,7 @@ class FixedPoint:
     values: np.ndarray | None = None
     errors: dict[str, float] | None = None
     reason: str | None = None
+    spectral_radius: float | None = None
 
 
 def linear_system(problem: Problem, rule: Rule) -> LinearSystem:
@@ -61,16 +66,25 @@ def linear_system(problem: Problem, rule: Rule) -> LinearSystem:
         UnavailableError: If the rule is not affine in its weights, or past a limit of size.
     """
     with exactly():
-        flow = Flow(problem, rule)
+        flow = Flow(problem, rule.in_expectation())
         if (matrix := affine_matrix(flow)) is None:
             raise UnavailableError("the expected update is not affine in the weights")
         b, push = flow(np.stack([0 * flow.start, flow.start]))
-        eigenvalues = _eigenvalues(flow, matrix, _reach(flow, matrix, push))
+        eigenvalues = _eigenvalues(matrix, _felt(flow, matrix, _reach(flow, matrix, push)))
     return LinearSystem(matrix, b, eigenvalues)
 
 
-def fixed_point(problem: Problem, rule: Rule) -> FixedPoint:
+def fixed_point(
+    problem: Problem,
+    rule: Rule,
+    *,
+    target_period: int | None = None,
+    step_size: float | None = None,
+) -> FixedPoint:
     """The fixed point of `rule` with the problem's linear features, and its stability.
+
+    With `target_period`, the rule bootstraps from a copy of its weights that is refreshed after
+    that many steps. The fixed point stays where it is, and its stability depends on `step_size`.
 
     >>> from rlfa import problems, rules
     >>> point = fixed_point(problems.a_split(), rules.TDE())
@@ -79,37 +93,56 @@ def fixed_point(problem: Problem, rule: Rule) -> FixedPoint:
     """
     try:
         with exactly():
-            return _solve(Flow(problem, rule))
+            if target_period and not step_size:
+                raise UnavailableError("with a target copy, stability needs a plain constant step")
+            rule = rule.with_step_size(step_size) if step_size is not None else rule
+            return _solve(Flow(problem, rule.in_expectation()), target_period, step_size or 0)
     except UnavailableError as error:
         return FixedPoint("unavailable", reason=str(error))
 
 
-def _solve(flow: Flow) -> FixedPoint:
-    problem, origin, matrix = flow.problem, flow.start, affine_matrix(flow)
+def _solve(flow: Flow, target_period: int | None, step_size: float) -> FixedPoint:
+    problem, point, matrix = flow.problem, flow.start, affine_matrix(flow)
     if local := matrix is None:
-        origin, matrix = newton(flow)
+        point, matrix = newton(flow)
     assert matrix is not None
-    push = flow(origin[None])[0]
-    basis = _reach(flow, matrix, push)
-    zero = _ZERO * feature_size(problem)
-    rate = float(_eigenvalues(flow, matrix, basis).real.min(initial=np.inf))
-    rate = rate if zero < abs(rate) < np.inf else 0.0
-
-    point = origin
-    if not local:
-        move = _settle(basis.T @ matrix @ basis, basis.T @ push, zero, weight_scale(flow))
-        if move is None:
-            return FixedPoint("none", rate=rate)
-        point = origin + basis @ move
-        size = np.linalg.norm(matrix) + zero / _ZERO
-        limit = 1e-7 * size * max(weight_scale(flow), float(np.linalg.norm(point)))
-        if not np.linalg.norm(flow(point[None])) <= limit:
-            raise UnavailableError("the expected update does not vanish at the computed solution")
-    weights = flow.params(point)
+    basis = _reach(flow, matrix, flow(point[None])[0])
+    felt, radius = _felt(flow, matrix, basis), None
+    rate = float(_eigenvalues(matrix, felt).real.min(initial=np.inf))
+    if target_period and felt.size:
+        growth = log_radius(flow, felt, target_period, step_size)
+        rate, radius = -growth / (step_size * target_period), float(np.exp(min(growth, 700)))
+    rate = rate if _ZERO * feature_size(problem) < abs(rate) < np.inf else 0.0
+    if (solution := point if local else _solution(flow, matrix, basis)) is None:
+        return FixedPoint("none", rate=rate, spectral_radius=radius)
+    weights = flow.params(solution)
     values = problem.features @ weights
     status: Literal["stable", "unstable", "marginal"]
     status = "stable" if rate > 0 else "unstable" if rate < 0 else "marginal"
-    return FixedPoint(status, local, rate, weights, values, errors(problem, values))
+    return FixedPoint(status, local, rate, weights, values, errors(problem, values), None, radius)
+
+
+def _solution(flow: Flow, matrix: np.ndarray, basis: np.ndarray) -> np.ndarray | None:
+    """The weights at which an affine direction vanishes, or None if there are none."""
+    size = feature_size(flow.problem)
+    start = basis.T @ flow.start
+    unmoved = flow.start - basis @ start
+    b = basis.T @ flow(unmoved[None])[0]
+    # Directions that count as 0 may yet be merely slow. Then b is as small along them as they are.
+    slack = 1e-7 * max(
+        size * value_scale(flow.problem), 1e-6 * size * float(np.linalg.norm(unmoved))
+    )
+    if (found := _settle(basis.T @ matrix @ basis, b, start, size, slack)) is None:
+        return None
+    point = unmoved + basis @ found
+    limit = (
+        1e-7
+        * (np.linalg.norm(matrix) + size)
+        * max(weight_scale(flow), float(np.linalg.norm(point)))
+    )
+    if not np.linalg.norm(flow(point[None])) <= limit:
+        raise UnavailableError("the expected update does not vanish at the computed solution")
+    return point
 
 
 def _reach(flow: Flow, matrix: np.ndarray, push: np.ndarray) -> np.ndarray:
@@ -126,27 +159,30 @@ def _reach(flow: Flow, matrix: np.ndarray, push: np.ndarray) -> np.ndarray:
     return basis
 
 
-def _eigenvalues(flow: Flow, matrix: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """The eigenvalues within `basis`, but for directions that change no visited value or update."""
-    if basis.shape[1] > flow.span.shape[1]:
-        felt = np.vstack([flow.span.T, matrix / np.abs(matrix).max(initial=1e-300)]) @ basis
-        basis = basis @ scipy.linalg.orth(felt.T, rcond=1e-8)
+def _felt(flow: Flow, matrix: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """`basis`, less any directions that change neither a visited value nor the update."""
+    if basis.shape[1] == flow.span.shape[1]:
+        return basis
+    effects = np.vstack([flow.span.T, matrix / np.abs(matrix).max(initial=1e-300)]) @ basis
+    return basis @ scipy.linalg.orth(effects.T, rcond=1e-8)
+
+
+def _eigenvalues(matrix: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return np.sort_complex(np.linalg.eigvals(basis.T @ matrix @ basis))
 
 
-def _settle(matrix: np.ndarray, push: np.ndarray, zero: float, scale: float) -> np.ndarray | None:
-    """The move that solves matrix @ move = push, or None if there is none.
-
-    Among many, it is the one that learning makes: the one within the range of the matrix.
-    """
-    if not len(push) or np.linalg.svd(matrix, compute_uv=False)[-1] > zero:
-        return np.linalg.solve(matrix, push)
+def _settle(
+    matrix: np.ndarray, b: np.ndarray, start: np.ndarray, size: float, slack: float
+) -> np.ndarray | None:
+    """A solution of matrix @ y = b, or None. Among many, the one that learning reaches."""
+    if not len(b) or np.linalg.svd(matrix, compute_uv=False)[-1] > _ZERO * size:
+        return np.linalg.solve(matrix, b)
     left, singular, right = np.linalg.svd(matrix)
-    along = left.T @ push
-    # Directions that count as 0 may yet be merely slow. Their push is then as small as they are.
-    if np.linalg.norm(along[singular <= zero]) > 1e3 * zero * scale:
+    along = left.T @ b
+    if np.linalg.norm(along[singular <= _ZERO * size]) > slack:
         return None
-    kept = singular > _ROUNDING * max(singular[0], zero / _ZERO)
-    move = right[kept].T @ (along[kept] / singular[kept])
+    kept = singular > _ROUNDING * max(singular[0], size)
+    shortest = right[kept].T @ (along[kept] / singular[kept])
     idle, conserved = right[~kept].T, left[:, ~kept].T
-    return move - idle @ scipy.linalg.pinv(conserved @ idle, atol=1e-8) @ conserved @ move
+    shift = scipy.linalg.pinv(conserved @ idle, atol=1e-8) @ conserved @ (start - shortest)
+    return shortest + idle @ shift

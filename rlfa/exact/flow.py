@@ -1,33 +1,35 @@
 """A rule's expected direction, as a NumPy function of one flat vector of weights."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import Array
-from jax.flatten_util import ravel_pytree
+from scipy import sparse
 
 from rlfa.errors import UnavailableError
-from rlfa.exact.expectation import Expectation
-from rlfa.exact.objectives import check_weights, feature_span
-from rlfa.lanes import lanewise, shared
-from rlfa.models.features import DenseFeatures, linear_value
+from rlfa.exact.expectation import Expectation, summing
+from rlfa.exact.objectives import check_solvable, check_weights, feature_span
+from rlfa.exact.probes import exactly, is_affine_in_trace, works_through_values
+from rlfa.lanes import lanewise, shared, spread
+from rlfa.models.approximators import linear_value
+from rlfa.models.features import DenseFeatures, SparseFeatures
 from rlfa.models.outcomes import observed
 from rlfa.models.problem import Problem
 from rlfa.rule import Rule, Transition
-from rlfa.runtime import CPU_COMPILER_OPTIONS
+from rlfa.runtime import CPU_COMPILER_OPTIONS, cpu_workers
 from rlfa.settings import PyTree
 
+MAX_WORK = 2 * 10**11
+"""The most of cases x weights x weights, for a rule that does not work through values."""
+
 _LANES = 32
-
-
-@contextmanager
-def exactly() -> Iterator[None]:
-    """Computes in float64 on the CPU, in this thread, whatever the process's settings."""
-    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
-        yield
+_LARGE = 10**7  # cases x weights x weights, from which it pays to work through values, on threads
+_TRACE_WORK = 3 * 10**10  # numbers that may be touched while the mean trace settles
 
 
 class Flow:
@@ -40,32 +42,67 @@ class Flow:
     """
 
     def __init__(self, problem: Problem, rule: Rule) -> None:
-        self.problem, self.rule = problem, rule.in_expectation()
-        weights, trace = self.rule.init(jax.device_put(problem.initial_weights))
-        if jax.tree.leaves(trace):
-            raise UnavailableError("the rule has a trace")
-        leaves, self._structure = jax.tree.flatten(jax.device_get(weights))
-        self._shapes = [np.shape(leaf) for leaf in leaves]
-        self.start = np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=np.float64)
+        check_solvable(problem)
+        self.problem, self.rule = problem, rule
+        weights, trace = jax.device_get(_init(rule, problem.initial_weights))
+        leaves, self._structure = jax.tree.flatten(weights)
+        self._shapes = [leaf.shape for leaf in leaves]
+        self.start = np.concatenate([leaf.ravel() for leaf in leaves], dtype=np.float64)
         check_weights(len(self.start))
+        by_feature = [shape == problem.initial_weights.shape for shape in self._shapes]
+        spans = zip(by_feature, leaves, strict=True)
         self.span = scipy.linalg.block_diag(
-            *(
-                feature_span(problem) if shape == problem.initial_weights.shape else np.eye(size)
-                for shape, size in zip(self._shapes, map(np.size, leaves), strict=True)
-            )
+            *(feature_span(problem) if confined else np.eye(x.size) for confined, x in spans)
         )
-        expectation = Expectation.of(problem, self.rule.samples)
-        self._inputs = jax.device_put((expectation, DenseFeatures(problem.features), self.rule))
+        if jax.tree.leaves(trace):
+            check_trace(problem, rule)
+
+        expectation = Expectation.of(problem, rule.samples)
+        work = len(expectation.picks) * len(self.start) ** 2
+        self._large = work > _LARGE
+        self._tabulate = self._large and works_through_values(rule)
+        if work > MAX_WORK and not self._tabulate:
+            raise UnavailableError(f"it needs {work:.2g} operations; the limit is {MAX_WORK:.0e}")
+        table = sparse.eye_array(len(problem.states)) if self._tabulate else None
+        features = DenseFeatures.of(problem.features) if table is None else SparseFeatures.of(table)
+        self._inputs = jax.device_put((expectation, features, rule))
+        self._traces = jax.tree.map(
+            lambda x: np.broadcast_to(x[..., None, None], (len(problem.states), *x.shape, 1, 1)),
+            trace,
+        )
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """The direction at each row of `points`."""
-        padded = np.resize(points, (-(-len(points) // _LANES), _LANES, len(self.start)))
-        tiles = [_directions(*self._inputs, self._unravel(tile.T[..., None])) for tile in padded]
-        return np.concatenate([np.asarray(tile)[..., 0].T for tile in tiles])[: len(points)]
+        first, *others = np.resize(points, (-(-len(points) // _LANES), _LANES, len(self.start)))
+        tiles = [self._tile(first)]  # It compiles, and settles the traces for the others.
+        if others and self._large:
+            program = _directions.lower(*self._arguments(first)).as_text()
+            with ThreadPoolExecutor(cpu_workers(program)) as pool:
+                tiles += pool.map(self._tile, others)
+        else:
+            tiles += map(self._tile, others)
+        return np.concatenate(tiles)[: len(points)]
 
     def params(self, point: np.ndarray) -> np.ndarray:
         """The value function's weights within `point`."""
         return np.asarray(self.rule.params(self._unravel(point)))
+
+    def _arguments(self, points: np.ndarray) -> PyTree:
+        weights = self._unravel(points.T)
+        if self._tabulate:
+            weights = jax.tree.map(lambda w: self.problem.features @ w, weights)
+        return *self._inputs, jax.tree.map(lambda w: w[..., None], weights), self._traces
+
+    def _tile(self, points: np.ndarray) -> np.ndarray:
+        with exactly():
+            direction, traces, settled = _directions(*self._arguments(points))
+        if not settled:
+            raise UnavailableError("the mean trace grows without bound, or settles too slowly")
+        if all(trace.shape[-2] == 1 for trace in jax.tree.leaves(traces)):
+            self._traces = traces  # They do not depend on the weights.
+        leaves = [np.asarray(leaf).reshape(-1, _LANES) for leaf in jax.tree.leaves(direction)]
+        x = self.problem.features
+        return np.vstack([x.T @ leaf for leaf in leaves] if self._tabulate else leaves).T
 
     def _unravel(self, flat: np.ndarray) -> PyTree:
         pieces = np.split(flat, np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes]))
@@ -73,15 +110,74 @@ class Flow:
         return jax.tree.unflatten(self._structure, leaves)
 
 
+def check_trace(problem: Problem, rule: Rule) -> None:
+    """Raises `UnavailableError` unless each state's mean trace gives the exact expected update."""
+    if problem.has_own_weighting:
+        raise UnavailableError("a trace needs a trajectory, and the problem has its own weighting")
+    if not is_affine_in_trace(rule, len(problem.initial_weights)):
+        raise UnavailableError(
+            "the rule is not affine in its trace, so the mean trace is not enough"
+        )
+
+
+@jax.jit
+def _init(rule: Rule, params: Array) -> PyTree:
+    return rule.init(params)
+
+
 @jax.jit(compiler_options=CPU_COMPILER_OPTIONS)
 def _directions(
-    expectation: Expectation, features: DenseFeatures, rule: Rule, weights: PyTree
-) -> Array:
+    expectation: Expectation, features: Any, rule: Rule, weights: PyTree, traces: PyTree
+) -> tuple[PyTree, PyTree, Array]:
+    """The direction at the long-run mean traces; those traces; and whether they were found."""
     rule = shared(rule)
+    lifted = functools.partial(lanewise(lambda rule, *x: rule.update(linear_value, *x)), rule)
 
-    def update(weights: PyTree, trace: PyTree, transition: Transition) -> tuple[PyTree, PyTree]:
-        lifted = lanewise(lambda rule, *args: rule.update(linear_value, *args))
-        return lifted(rule, weights, trace, observed(transition, features.observe))
+    def update(weights: PyTree, trace: PyTree, t: Transition) -> PyTree:
+        return lifted(weights, trace, observed(t, features.observe))
 
-    direction, _ = expectation.step(update, weights, None)
-    return lanewise(lambda rule, step: ravel_pytree(rule.scale(step))[0])(rule, direction)
+    def tabular(total: PyTree, chance: Array, trace: PyTree, t: Transition) -> PyTree:
+        values, small = features.restrict(weights, t)
+        change, trace = lifted(values, trace, small)
+        return features.add(total, t, jax.tree.map(lambda x: chance * x, change)), trace
+
+    visit = tabular if isinstance(features, SparseFeatures) else summing(update, weights)
+    zero = jax.tree.map(jnp.zeros_like, weights)
+    traces, settled = _settle(expectation, visit, zero, traces)
+    direction, _ = expectation.step(visit, zero, traces)
+    direction = lanewise(lambda rule, step: rule.scale(step))(rule, direction)
+    return spread(direction, (_LANES, 1)), traces, settled
+
+
+def _settle(
+    expectation: Expectation, visit: Any, zero: PyTree, traces: PyTree
+) -> tuple[Any, Array]:
+    """Steps the mean traces until they stop changing. Unlike a solver, this fails if none exist."""
+    leaves = jax.tree.leaves(traces)
+    if not leaves:
+        return traces, jnp.array(True)
+    for _ in leaves:  # A trace gets a lane for each set of weights only if it depends on them.
+        shapes = jax.eval_shape(functools.partial(expectation.first_trace, visit, zero), traces)
+        traces = jax.tree.map(
+            lambda x, y: spread(x, jnp.broadcast_shapes(x.shape[-2:], y.shape[-2:])), traces, shapes
+        )
+    numbers = len(expectation.picks) * sum(x[0].size + 16 for x in jax.tree.leaves(traces))
+    most = max(1, min(_TRACE_WORK // numbers, 2_000_000))
+
+    def moved(new: Array, old: Array) -> Array:
+        change, size = (
+            (expectation.by_state(expectation.visits, x) * jnp.abs(x))
+            .reshape(-1, x.shape[-2])
+            .sum(0)
+            for x in (new - old, new)
+        )
+        return jnp.where(jnp.isfinite(size), change / jnp.maximum(size, 1e-300), jnp.nan).max()
+
+    def step(carry: tuple[Any, PyTree, Any]) -> tuple[Array, PyTree, Array]:
+        count, old, _ = carry
+        new = expectation.step(visit, zero, old)[1]
+        return count + 1, new, jnp.stack(jax.tree.leaves(jax.tree.map(moved, new, old))).max()
+
+    start: Any = 0, traces, jnp.inf
+    _, traces, change = jax.lax.while_loop(lambda c: (c[0] < most) & (c[2] > 4e-15), step, start)
+    return traces, change <= 4e-15

@@ -9,14 +9,18 @@ import numpy as np
 from rlfa.errors import UnavailableError
 from rlfa.exact.flow import Flow
 from rlfa.exact.objectives import feature_size
+from rlfa.models.problem import Problem
+
+
+def value_scale(problem: Problem) -> float:
+    """A rough size for weights that fit the true values."""
+    largest = max(np.abs(problem.true_values).max(), np.abs(problem.reward).max())
+    return float(largest / np.sqrt(feature_size(problem) or 1))
 
 
 def weight_scale(flow: Flow) -> float:
-    """A rough size for the weights: that of the initial ones, or of ones that fit the values."""
-    problem = flow.problem
-    largest = max(np.abs(problem.true_values).max(), np.abs(problem.reward).max())
-    fitted = largest / np.sqrt(feature_size(problem) or 1)
-    return float(max(fitted, np.linalg.norm(flow.start))) or 1.0
+    """A rough size for the weights that learning meets."""
+    return max(value_scale(flow.problem), float(np.linalg.norm(flow.start))) or 1.0
 
 
 def affine_matrix(flow: Flow) -> np.ndarray | None:
@@ -38,14 +42,27 @@ def affine_matrix(flow: Flow) -> np.ndarray | None:
 def newton(flow: Flow) -> tuple[np.ndarray, np.ndarray]:
     """A point at which the direction vanishes, and the matrix there.
 
-    It takes implicit steps along the flow from the initial weights, and lengthens them until they
-    are Newton's. Plain Newton steps would stall where the matrix is 0, as for a saturated loss.
+    The first search follows the flow from the initial weights, and so finds where learning goes.
+    The second starts undamped from 0, and so can find a point that repels.
     """
-    scale, size = weight_scale(flow), feature_size(flow.problem) or 1
-    point, damping = flow.start, size
+    size = feature_size(flow.problem) or 1
+    for point, damping in ((flow.start, size), (0 * flow.start, 1e-9 * size)):
+        if found := _search(flow, point, damping, size):
+            return found
+    raise UnavailableError("the rule is not affine, and Newton's method found no fixed point")
+
+
+def _search(
+    flow: Flow, point: np.ndarray, damping: float, size: float
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Takes implicit steps along the flow, and lengthens them until they are Newton's.
+
+    Plain Newton steps would stall where the matrix is 0, as for a saturated loss.
+    """
+    scale = weight_scale(flow)
     push, matrix = flow(point[None])[0], _differences(flow, point, 1e-6 * scale)
     unit = max(float(np.linalg.norm(push)), float(np.abs(matrix).max()) * scale)
-    for _ in range(400):
+    for _ in range(200):
         if not (np.isfinite(push).all() and np.isfinite(matrix).all()):
             raise UnavailableError("the expected update is not finite")
         move = np.linalg.lstsq(matrix + damping * np.eye(len(point)), push, rcond=1e-12)[0]
@@ -60,7 +77,7 @@ def newton(flow: Flow) -> tuple[np.ndarray, np.ndarray]:
             damping *= 3
         if np.linalg.norm(point) > 1e8 * scale:
             break
-    raise UnavailableError("the rule is not affine, and Newton's method found no fixed point")
+    return None
 
 
 def _differences(flow: Flow, point: np.ndarray, width: float) -> np.ndarray:

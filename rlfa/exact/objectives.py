@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlfa.errors import UnavailableError
+from rlfa.lanes import matvec
+from rlfa.models.arrays import MAX_TABLE
+from rlfa.models.features import dense
 from rlfa.models.outcomes import Outcomes
 from rlfa.models.problem import Problem
 from rlfa.settings import Settings
@@ -23,18 +26,13 @@ class Objectives(Settings):
     weighting: Any  # [states]
     true_values: Any  # [states]
     outcomes: Outcomes  # under the target policy
-    projection: Any  # [rank, states], or None where the features can express any value function
+    projection: Any  # in lanes; see `projection_of`
 
     @staticmethod
     @functools.lru_cache(maxsize=2)
     def of(problem: Problem) -> "Objectives":
-        scored = problem.weighting > 0
-        span, projection = feature_span(problem), None
-        if span.shape[1] < scored.sum():
-            root = np.sqrt(problem.weighting)[:, None]
-            projection = (root * np.linalg.qr(root * problem.features @ span).Q).T
         outcomes = Outcomes.of(problem, problem.target)
-        return Objectives(problem.weighting, problem.true_values, outcomes, projection)
+        return Objectives(problem.weighting, problem.true_values, outcomes, projection_of(problem))
 
     def errors(self, values: Any) -> list[Any]:
         """The mean squares in `ERRORS`, of `[states, settings, seeds]` values in lanes."""
@@ -46,19 +44,39 @@ class Objectives(Settings):
         bellman = (chance * delta).sum(1)
 
         def mean(squares: Any) -> Any:
-            return (self.weighting[:, None, None] * squares).sum(0)
+            return matvec(self.weighting[None, :, None, None], squares)[0]
 
         be = mean(bellman**2)
-        if self.projection is None:
-            pbe = be
-        else:
-            pbe = ((self.projection[..., None, None] * bellman).sum(1) ** 2).sum(0)
+        pbe = be if self.projection is None else (matvec(self.projection, bellman) ** 2).sum(0)
         ve = mean((values - self.true_values[:, None, None]) ** 2)
         return [ve, be, pbe, mean((chance * delta**2).sum(1))]
 
 
+def projection_of(problem: Problem) -> np.ndarray | None:
+    """The `[rank, states, 1, 1]` matrix that takes Bellman errors to a vector whose square is PBE.
+
+    It is None for a table, where PBE is BE, and NaN for features too many to factorise.
+    """
+    if is_table(problem):
+        return None
+    try:
+        check_size(problem)
+    except UnavailableError:
+        return np.full((1, len(problem.states), 1, 1), np.nan)
+    root = np.sqrt(problem.weighting)[:, None]
+    basis = np.linalg.qr(root * (problem.features @ feature_span(problem))).Q
+    return (root * basis).T[..., None, None]
+
+
+def is_table(problem: Problem) -> bool:
+    """Whether each state has one feature, and has it alone."""
+    rows, columns = problem.features.nonzero()
+    return np.array_equal(rows, np.arange(len(problem.states))) and len(set(columns)) == len(rows)
+
+
 def errors(problem: Problem, values: ArrayLike) -> dict[str, float]:
     """The mean squares `ve`, `be`, `pbe` and `tde` of one value for each state."""
+    _check_fixed(problem)
     in_lanes = np.asarray(values, np.float64).reshape(len(problem.states), 1, 1)
     squares = Objectives.of(problem).errors(in_lanes)
     return {name: square.item() for name, square in zip(ERRORS, squares, strict=True)}
@@ -70,8 +88,8 @@ def minima(problem: Problem) -> dict[str, np.ndarray]:
     Raises:
         UnavailableError: If there are more than `MAX_WEIGHTS`.
     """
-    check_weights(len(problem.initial_weights))
-    objectives, x = Objectives.of(problem), problem.features
+    check_solvable(problem)
+    objectives, x = Objectives.of(problem), dense(problem.features)
     o, root = objectives.outcomes, np.sqrt(problem.weighting)
     # Each error is the squared length of rows @ (weights, 1).
     value_rows = root[:, None] * np.column_stack([x, -problem.true_values])
@@ -83,7 +101,8 @@ def minima(problem: Problem) -> dict[str, np.ndarray]:
         weighted = (root * np.sqrt(chance))[:, None] * delta
         tde_rows = np.linalg.qr(np.vstack([tde_rows, weighted[chance > 0]]), mode="r")
     be_rows = root[:, None] * bellman
-    pbe_rows = be_rows if objectives.projection is None else objectives.projection @ bellman
+    projection = objectives.projection
+    pbe_rows = be_rows if projection is None else projection[..., 0, 0] @ bellman
     rounding = 1e-13 * np.sqrt(feature_size(problem))
     return {
         name: _shortest(rows, problem.initial_weights, rounding)
@@ -101,7 +120,7 @@ def _shortest(rows: np.ndarray, start: np.ndarray, rounding: float) -> np.ndarra
 @functools.lru_cache(maxsize=2)
 def feature_span(problem: Problem) -> np.ndarray:
     """An orthonormal basis, `[features, rank]`, of the weighted states' feature vectors."""
-    rows = problem.features[problem.weighting > 0]
+    rows = dense(problem.features)[problem.weighting > 0]
     _, singular, right = np.linalg.svd(rows, full_matrices=False)
     return right[singular > singular[0] * max(rows.shape) * np.finfo(float).eps].T
 
@@ -109,8 +128,25 @@ def feature_span(problem: Problem) -> np.ndarray:
 @functools.lru_cache(maxsize=2)
 def feature_size(problem: Problem) -> float:
     """The largest eigenvalue of the features' second moment, against which 0 is judged."""
-    x = problem.features
+    x = dense(problem.features)
     return float(np.linalg.eigvalsh(x.T @ (problem.weighting[:, None] * x))[-1])
+
+
+def check_solvable(problem: Problem) -> None:
+    _check_fixed(problem)
+    check_size(problem)
+
+
+def _check_fixed(problem: Problem) -> None:
+    if problem.draw_features:
+        raise UnavailableError("each seed has its own features; pass problem.for_seed(seed)")
+
+
+def check_size(problem: Problem) -> None:
+    states, count = problem.features.shape
+    check_weights(count)
+    if states * count > MAX_TABLE:
+        raise UnavailableError(f"states x features is more than the limit of {MAX_TABLE:,}")
 
 
 def check_weights(count: int) -> None:

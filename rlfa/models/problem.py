@@ -1,20 +1,18 @@
 """A finite prediction problem: the one object that both drivers read."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.sparse import linalg
 
 from rlfa.errors import InputError, listing
 from rlfa.models import chains
-
-MAX_TABLE = 30_000_000
-"""The most entries in a table of outcomes or of features."""
-
-_ROUNDING = 1e-5
+from rlfa.models.arrays import filled, named, normalised, shaped
 
 
 class Problem:
@@ -34,11 +32,14 @@ class Problem:
         start: `[states]`, the distribution of an episode's first state.
         behavior: `[states, actions]`. By default, uniform over each state's own actions.
         target: `[states, actions]`. By default, the behaviour.
-        features: `[states, features]`. By default, a table: one feature for each state.
+        features: `[states, features]`, dense or a SciPy sparse array; or a function from a seed to
+            that seed's own. By default, a table: one feature for each state.
         initial_weights: `[features]`. By default, zeros.
         weighting: `[states]`, in place of the behaviour's long-run share of steps.
         interest: `[states]`, how much each state's value matters. Where it is 0 the target policy
             may be all zeros.
+        coordinates: `[states, dimensions]` on an integer grid, for tile codes and the like. By
+            default, each state's index.
         states: Names for the states.
         actions: Names for the actions.
 
@@ -58,25 +59,26 @@ class Problem:
         ends: ArrayLike = False,
         behavior: ArrayLike | None = None,
         target: ArrayLike | None = None,
-        features: ArrayLike | None = None,
+        features: Any = None,
         initial_weights: ArrayLike | None = None,
         weighting: ArrayLike | None = None,
         interest: ArrayLike = 1.0,
+        coordinates: ArrayLike | None = None,
         states: Sequence[str] | None = None,
         actions: Sequence[str] | None = None,
     ) -> None:
-        probability = _array("probability", probability, (None, None, None))
+        probability = shaped("probability", probability, (None, None, None))
         shape = count, choices, _ = probability.shape
-        self.states = _names("states", states, count)
-        self.actions = _names("actions", actions, choices)
+        self.states = named("states", states, count)
+        self.actions = named("actions", actions, choices)
         self.available: Any = probability.any(axis=-1)
-        self.probability = _normalised("probability", probability, self._place, ~self.available)
-        self.ends = _filled("ends", ends, shape) != 0
-        self.reward = _filled("reward", reward, shape)
-        self.discount = np.where(self.ends, 0, _filled("discount", discount, shape, 0, 1))
-        self.next_state = self._successors(_filled("next_state", next_state, shape))
-        self.interest = _filled("interest", interest, (count,), 0)
-        self.start = _normalised("start", _array("start", start, (count,)), self._place)
+        self.probability = normalised("probability", probability, self._place, ~self.available)
+        self.ends = filled("ends", ends, shape) != 0
+        self.reward = filled("reward", reward, shape)
+        self.discount = np.where(self.ends, 0, filled("discount", discount, shape, 0, 1))
+        self.next_state = self._successors(filled("next_state", next_state, shape))
+        self.interest = filled("interest", interest, (count,), 0)
+        self.start = normalised("start", shaped("start", start, (count,)), self._place)
         self.behavior = self._policy("behavior", behavior, self._uniform(), optional=False)
         self.target = self._policy("target", target, self.behavior, optional=self.interest == 0)
         self._check_coverage()
@@ -85,20 +87,49 @@ class Problem:
         self.visits = (
             chains.long_run_share(self.stream)
             if weighting is None
-            else _normalised("weighting", _array("weighting", weighting, (count,)), self._place)
+            else normalised("weighting", shaped("weighting", weighting, (count,)), self._place)
         )
         if not self.visits @ self.interest:
             raise InputError("the stream visits no state of interest", "interest")
         self.weighting = self.visits * self.interest / (self.visits @ self.interest)
         self.true_values = self.values_of(self.target)
 
-        if features is None:
-            check_size(count * count, f"a table for {count:,} states", "features")
-            features = np.eye(count)
-        self.features = _array("features", features, (count, None))
+        grid = np.arange(count)[:, None] if coordinates is None else coordinates
+        self.coordinates = shaped("coordinates", grid, (count, None))
+        self._set_features(sparse.eye_array(count) if features is None else features)
         size = self.features.shape[1]
         weights = np.zeros(size) if initial_weights is None else initial_weights
-        self.initial_weights = _array("initial_weights", weights, (size,))
+        self.initial_weights = shaped("initial_weights", weights, (size,))
+
+    def with_features(self, features: Any) -> Self:
+        """The problem with other features, and weights that come nearest to its initial values."""
+        other = copy.copy(self)
+        other._set_features(features)
+        values = self.features @ self.initial_weights
+        if values.any() and (self.draw_features or other.draw_features):
+            raise InputError("cannot be carried over to or from drawn features", "initial_weights")
+        other.initial_weights = linalg.lsqr(other.features, values, atol=1e-14, btol=1e-14)[0]
+        return other
+
+    def for_seed(self, seed: int) -> Self:
+        """The problem as one seed sees it, with that seed's features."""
+        if not self.draw_features:
+            return self
+        other = copy.copy(self)
+        other.draw_features = None
+        other.features = shaped("features", self.draw_features(int(seed)), self.features.shape)
+        return other
+
+    def _set_features(self, features: Any) -> None:
+        """Where they are drawn for each seed, `features` holds those of seed 0."""
+        self.draw_features = features if callable(features) else None
+        features, shape = features(0) if callable(features) else features, (len(self.states), None)
+        if not sparse.issparse(features):
+            self.features: Any = shaped("features", features, shape)
+            return
+        self.features = sparse.csr_array(features, dtype=np.float64, copy=True)
+        self.features.sum_duplicates()
+        shaped("features", self.features.sum(axis=1)[:, None], shape)
 
     @cached_property
     def stream(self) -> sparse.csr_array:
@@ -148,7 +179,7 @@ class Problem:
     ) -> np.ndarray:
         if policy is None:
             return default
-        policy = _normalised(name, _array(name, policy, default.shape), self._place, optional)
+        policy = normalised(name, shaped(name, policy, default.shape), self._place, optional)
         for index in np.argwhere((policy > 0) & ~self.available)[:1]:
             raise InputError(f"{self._place(index)} has no outcomes, so it cannot be taken", name)
         return policy
@@ -160,62 +191,3 @@ class Problem:
                 "behaviour never does",
                 "behavior",
             )
-
-
-def check_size(entries: int, what: str, *key: str) -> None:
-    """Refuses a table that is too large, before it is built."""
-    if entries > MAX_TABLE:
-        raise InputError(f"{what} needs {entries:,} entries; the limit is {MAX_TABLE:,}", *key)
-
-
-def _numbers(name: str, values: ArrayLike) -> np.ndarray:
-    try:
-        array = np.array(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"is not a rectangular array of numbers ({error})", name) from error
-    if not np.isfinite(array).all():
-        raise InputError("holds a number that is not finite", name)
-    return array
-
-
-def _array(name: str, values: ArrayLike, shape: tuple[int | None, ...]) -> np.ndarray:
-    """`values` in float64, with exactly `shape`. None stands for any positive length."""
-    array = _numbers(name, values)
-    fits = all(n == (m or n) for n, m in zip(array.shape, shape, strict=False))
-    if array.ndim != len(shape) or not array.size or not fits:
-        wanted = str(shape).replace("None", "any")
-        raise InputError(f"has shape {array.shape}, but needs shape {wanted}", name)
-    return array
-
-
-def _filled(
-    name: str, values: ArrayLike, shape: tuple[int, ...], low: float = -np.inf, high: float = np.inf
-) -> np.ndarray:
-    """`values` at `shape`. Only a scalar may lack axes, so no axis is matched to the wrong one."""
-    array = _numbers(name, values)
-    fits = array.ndim == len(shape) and all(np.isin(n, (1, m)) for n, m in zip(array.shape, shape))  # noqa: B905
-    if array.ndim and not fits:
-        raise InputError(f"has shape {array.shape}, but needs a scalar or shape {shape}", name)
-    for value in array[(array < low) | (array > high)][:1]:
-        raise InputError(f"{value:g} is not between {low:g} and {high:g}", name)
-    return np.broadcast_to(array, shape)
-
-
-def _names(name: str, names: Sequence[str] | None, count: int) -> tuple[str, ...]:
-    texts = tuple(map(str, range(count) if names is None else names))
-    if len(texts) != count or len(set(texts)) != count:
-        raise InputError(f"needs {count} distinct names", name)
-    return texts
-
-
-def _normalised(
-    name: str, rows: np.ndarray, place: Callable[[Sequence[int]], str], optional: ArrayLike = False
-) -> np.ndarray:
-    """Distributions along the last axis. Rows that are `optional` may be all zeros."""
-    for index in np.argwhere(rows < 0)[:1]:
-        raise InputError(f"{place(index)} has the probability {rows[tuple(index)]:g}", name)
-    total = rows.sum(axis=-1)
-    for index in np.argwhere((np.abs(total - 1) > _ROUNDING) & ~((total == 0) & optional))[:1]:
-        subject = f"the probabilities of {place(index)}" if len(index) else "the probabilities"
-        raise InputError(f"{subject} sum to {total[tuple(index)]:.6g}, not 1", name)
-    return rows / np.where(total == 0, 1, total)[..., None]

@@ -1,5 +1,6 @@
 """The built-in problems, and ways to make your own."""
 
+from rlfa.problems.benchmarks import boyan, collision, random_mdp, rooms
 from rlfa.problems.examples import (
     a_presplit,
     a_split,
@@ -17,9 +18,13 @@ __all__ = [
     "a_split",
     "a_split_off_policy",
     "baird",
+    "boyan",
+    "collision",
     "from_gymnasium",
     "from_transitions",
+    "random_mdp",
     "random_walk",
+    "rooms",
     "two_state",
     "unlearnable_be",
 ]

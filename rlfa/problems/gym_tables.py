@@ -60,7 +60,16 @@ def from_gymnasium(
         features=features,
         initial_weights=initial_weights,
         weighting=weighting,
+        coordinates={str(state): _coordinates(env, state) for state in range(len(table))},
     )
+
+
+def _coordinates(env: Any, state: int) -> Sequence[int]:
+    """Taxi's row, column, passenger and destination; a grid's row and column; or else the index."""
+    if hasattr(env, "decode"):
+        return list(env.decode(state))
+    columns = getattr(env, "ncol", None) or getattr(env, "shape", [None])[-1]
+    return divmod(state, columns) if columns else [state]
 
 
 def _make(name: str, options: Mapping[str, Any]) -> Any:

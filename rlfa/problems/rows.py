@@ -8,7 +8,8 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from rlfa.errors import InputError, listing, under, unknown
-from rlfa.models.problem import Problem, check_size
+from rlfa.models.arrays import check_size
+from rlfa.models.problem import Problem
 from rlfa.problems.optimal import optimal_policy
 
 TERMINAL = "terminal"
@@ -38,6 +39,7 @@ def from_transitions(
     features: Literal["tabular"] | Mapping[str, Sequence[float]] = "tabular",
     initial_weights: Sequence[float] | None = None,
     weighting: Mapping[str, float] | None = None,
+    coordinates: Mapping[str, Sequence[float]] | None = None,
 ) -> Problem:
     """Builds a problem from names. The arguments are the keys of a config's own `problem`.
 
@@ -70,7 +72,8 @@ def from_transitions(
             **process,
             behavior=table("behavior", behavior),
             target=None if target is None else table("target", target),
-            features=None if isinstance(features, str) else _features(features, states),
+            features=None if isinstance(features, str) else _rows("features", features, states),
+            coordinates=None if coordinates is None else _rows("coordinates", coordinates, states),
             initial_weights=initial_weights,
             weighting=None if weighting is None else _vector("weighting", weighting, states),
         )
@@ -146,13 +149,14 @@ def _policy(
     return table
 
 
-def _features(features: Mapping[str, Sequence[float]], states: dict[str, int]) -> list[Any]:
-    _check_names("state", features, states, "features")
-    if missing := [state for state in states if state not in features]:
-        raise InputError(f"gives none for {listing(missing)}", "features")
+def _rows(key: str, rows: Mapping[str, Sequence[float]], states: dict[str, int]) -> list[Any]:
+    _check_names("state", rows, states, key)
+    if missing := [state for state in states if state not in rows]:
+        raise InputError(f"gives none for {listing(missing)}", key)
     first = next(iter(states))
-    for state, row in features.items():
-        if len(row) != len(features[first]):
-            cause = f"has {len(row)} features, but {first!r} has {len(features[first])}"
-            raise InputError(cause, "features", state)
-    return [features[state] for state in states]
+    for state, row in rows.items():
+        if len(row) != len(rows[first]):
+            raise InputError(
+                f"has {len(row)} {key}, but {first!r} has {len(rows[first])}", key, state
+            )
+    return [rows[state] for state in states]

@@ -26,7 +26,8 @@ def comparison(summary: Entry) -> Iterator[RenderableType]:
         yield _values(problem, rows, notes)
         for name, result in rows:
             remarks = (result["exact"].get(key) for key in ("reason", "note"))
-            notes += [f"{result['label']}: {remark}" for remark in remarks if remark]
+            fresh = (remark for remark in remarks if remark and remark not in problem["notes"])
+            notes += [f"{result['label']}: {remark}" for remark in fresh]
             if result["exact"]["local"]:
                 notes.append(f"{name}: the rule is not affine, so its fixed point is local")
         yield from (Text(f"Note: {note}.") for note in dict.fromkeys(notes))

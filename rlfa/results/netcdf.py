@@ -13,9 +13,13 @@ from rlfa.config.arguments import distinct
 from rlfa.config.methods import Method
 from rlfa.config.problems import Case, digest
 from rlfa.config.study import Study
+from rlfa.exact import FixedPoint
 from rlfa.exact.objectives import ERRORS
+from rlfa.results.solutions import Solutions, arrays
 from rlfa.results.summary import FORMAT, plain
-from rlfa.sweep.plan import Options, Samples
+from rlfa.sweep.contract import count_params
+from rlfa.sweep.plan import Options
+from rlfa.sweep.sampling import Samples
 
 _RUN = ("setting", "seed")
 _AXES = {
@@ -40,7 +44,8 @@ class Group(NamedTuple):
             "setting": len(self.method.settings),
             "seed": seeds,
             "step": len(self.options.recordings()),
-            "weight": len(self.case.problem.initial_weights),
+            "weight": count_params(self.case.approximator, self.case.problem.features.shape[1]),
+            "state": len(self.case.problem.states),
         }
 
     def variables(self) -> dict[str, tuple[str, ...]]:
@@ -61,48 +66,84 @@ def groups(study: Study) -> list[list[Group]]:
     methods = list(zip(study.methods, _names([m.label for m in study.methods]), strict=True))
     found = []
     for case, parent in zip(study.cases, _names([c.name for c in study.cases]), strict=True):
-        options = study.options(case)
-        common = {"problem": digest(case.problem), **options._asdict()}
-        found.append(
-            [
-                Group(f"{parent}/{name}", case, method, options, _identities(common, method))
-                for method, name in methods
-            ]
-        )
+        common = {"problem": digest(case.problem), "network": case.network_identity}
+        row = []
+        for method, name in methods:
+            options = study.options(case, method)
+            facts = (common | options._asdict() | s.identity for s in method.settings)
+            identities = [json.dumps(plain(x), sort_keys=True) for x in facts]
+            row.append(Group(f"{parent}/{name}", case, method, options, identities))
+        found.append(row)
     return found
-
-
-def _identities(common: dict[str, Any], method: Method) -> list[str]:
-    return [json.dumps(plain(common | s.identity), sort_keys=True) for s in method.settings]
 
 
 def _names(texts: list[str]) -> list[str]:
     """Names that are safe for a group and for a file."""
-    return distinct([re.sub(r"^\W+|[^\w.=+-]+", "_", text[:60], flags=re.ASCII) for text in texts])
+    return distinct(
+        [
+            re.sub(r"^\W+|[^\w.=+-]+", "_", text[:60], flags=re.ASCII).replace(
+                "minimum_", "minimum-"
+            )
+            for text in texts
+        ],
+        ("objective", "state", "seed"),
+    )
 
 
-def create(path: Path, all_groups: list[Group], seeds: np.ndarray) -> h5py.File:
-    """Lays the file out, and opens it for `write`."""
+def create(
+    path: Path, by_case: list[list[Group]], solutions: list[Solutions], seeds: np.ndarray
+) -> h5py.File:
+    """Lays the file out with the exact results in it, and opens it for `write`."""
     with h5netcdf.File(path, "w") as file:
         file.attrs["rlfa_format"] = FORMAT
-        for group in all_groups:
-            _lay_out(file.create_group(group.path), group, seeds)
+        for row, solved in zip(by_case, solutions, strict=True):
+            for group, points in zip(row, solved.points, strict=True):
+                node = file.create_group(group.path)
+                _lay_out(node, group, seeds)
+                _add_exact(node, "exact", "setting", points, solved.by_seed)
+            parent = node.parent
+            parent.dimensions = {"objective": len(ERRORS), "state": node.dimensions["state"].size}
+            _add(parent, "objective", ("objective",), ERRORS)
+            _add(parent, "state", ("state",), group.case.problem.states)
+            if solved.by_seed:
+                parent.dimensions["seed"] = len(seeds)
+                _add(parent, "seed", ("seed",), seeds)
+            _add_exact(parent, "minimum", "objective", [*solved.minima.values()], solved.by_seed)
     return h5py.File(path, "r+")
+
+
+def _add(node: h5netcdf.Group, name: str, axes: tuple[str, ...], values: Any) -> None:
+    if (data := np.asarray(values)).dtype.kind == "U":
+        node.create_variable(name, axes, h5py.string_dtype(), data=data.astype(object))
+    else:
+        node.create_variable(name, axes, data=data)
+
+
+def _add_exact(
+    node: h5netcdf.Group, prefix: str, axis: str, rows: list[list[FixedPoint]], by_seed: bool
+) -> None:
+    columns = [arrays(points, node.dimensions["state"].size) for points in rows]
+    tables = {name: np.array([column[name] for column in columns]) for name in columns[0]}
+    if prefix == "exact":
+        tables["status"] = np.array([[point.status for point in points] for points in rows])
+        tables["rate"] = np.array([[point.rate for point in points] for points in rows], float)
+    for name, table in tables.items():
+        axes = (axis, *["seed"] * by_seed, *["state"] * (name == "values"))
+        _add(node, f"{prefix}_{name}", axes, table if by_seed else table[:, 0])
 
 
 def _lay_out(node: h5netcdf.Group, group: Group, seeds: np.ndarray) -> None:
     node.dimensions = group.sizes(len(seeds))
     node.attrs.update(problem=group.case.name, method=group.method.name, label=group.method.label)
-    node.create_variable("seed", ("seed",), data=seeds)
-    node.create_variable("step", ("step",), data=group.options.recordings())
-    node.create_variable("setting", ("setting",), data=np.arange(len(group.identities)))
+    _add(node, "setting", ("setting",), range(len(group.identities)))
+    _add(node, "seed", ("seed",), seeds)
+    _add(node, "step", ("step",), group.options.recordings())
+    _add(node, "state", ("state",), group.case.problem.states)
     columns = _columns(group)
     for name, column in columns.items():
-        if all(isinstance(x, int | float) for x in column):
-            node.create_variable(name, ("setting",), data=np.array(column, float))
-        else:
-            texts = np.array([x if isinstance(x, str) else json.dumps(x) for x in column], object)
-            node.create_variable(name, ("setting",), h5py.string_dtype(), data=texts)
+        numeric = all(isinstance(x, int | float | None) for x in column)
+        texts = [x if isinstance(x, str) else json.dumps(x) for x in column]
+        _add(node, name, ("setting",), np.array(column, float) if numeric else texts)
     node.attrs["coordinates"] = " ".join(columns)
     for name, axes in group.variables().items():
         node.create_variable(name, axes, "i1" if name == "diverged" else group.options.precision)
@@ -114,9 +155,14 @@ def _lay_out(node: h5netcdf.Group, group: Group, seeds: np.ndarray) -> None:
 def _columns(group: Group) -> dict[str, list[Any]]:
     """Each setting's values, by key. A key that names something else in the group gets a `_`."""
     settings = [plain(setting.values) for setting in group.method.settings]
-    taken = {*_AXES, *group.sizes(0), "identity", *(f"mean_{name}" for name in ERRORS)}
+    taken = {*_AXES, "setting", "seed", "step", "weight", "state", "identity"}
     keys = dict.fromkeys(key for values in settings for key in values)
-    columns = {key + "_" * (key in taken): [values.get(key) for values in settings] for key in keys}
+    columns = {
+        key + "_" * (key in taken or key.startswith(("mean_", "exact_"))): [
+            values.get(key) for values in settings
+        ]
+        for key in keys
+    }
     return dict(zip(_names(list(columns)), columns.values(), strict=True)) | {
         "identity": group.identities
     }
@@ -125,10 +171,10 @@ def _columns(group: Group) -> dict[str, list[Any]]:
 def write(node: h5py.Group, settings: np.ndarray, seeds: range, samples: Samples) -> None:
     """Stores one block. `settings` are its rising positions among the method's."""
     rows = slice(settings[0], settings[-1] + 1) if np.ptp(settings) < len(settings) else settings
-    arrays = samples._asdict() | samples.errors | {"diverged": samples.diverged.view("i1")}
+    stored = samples._asdict() | samples.errors | {"diverged": samples.diverged.view("i1")}
     for name in _AXES:
-        if arrays[name] is not None:
-            node[name][rows, seeds.start : seeds.stop] = arrays[name]
+        if stored[name] is not None:
+            node[name][rows, seeds.start : seeds.stop] = stored[name]
 
 
 def write_curves(node: h5py.Group, curves: dict[str, np.ndarray]) -> None:
@@ -141,5 +187,7 @@ def stored_runs(path: Path) -> tuple[list[str], np.ndarray]:
     with h5py.File(path, "r") as file:
         if file.attrs["rlfa_format"] != FORMAT:
             raise KeyError("rlfa_format")
-        nodes = [node for parent in file.values() for node in parent.values()]
+        nodes = [
+            x for parent in file.values() for x in parent.values() if isinstance(x, h5py.Group)
+        ]
         return [text for node in nodes for text in node["identity"].asstr()[:]], nodes[0]["seed"][:]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlfa.exact.objectives import ERRORS
-from rlfa.sweep.plan import Samples
+from rlfa.sweep.sampling import Samples
 
 
 class Tally:

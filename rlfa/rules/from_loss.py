@@ -10,27 +10,30 @@ from jax import Array
 
 from rlfa import losses
 from rlfa.errors import InputError
-from rlfa.rule import Rule, Transition, ValueFn
+from rlfa.rule import Rule, Transition, ValueFn, check_range, next_values
 from rlfa.settings import PyTree
 
 
-class LossRule(Rule):
-    """The adapter from a loss of values to a rule: the direction is minus the loss's gradient."""
+def loss_direction(
+    loss: Callable[..., Array], value_fn: ValueFn, params: PyTree, t: Transition
+) -> PyTree:
+    """The adapter from a loss of values to a direction: minus its gradient, times the interest."""
 
+    def gain(params: PyTree) -> Array:
+        v_tm1, v_t = value_fn(params, t.obs), next_values(value_fn, params, t)
+        return -t.interest * jnp.reshape(loss(v_tm1, t.reward, t.discount, v_t, t.rho), ())
+
+    return jax.grad(gain)(params)
+
+
+class LossRule(Rule):
     def loss(self, v_tm1: Array, r_t: Array, discount_t: Array, v_t: Array, rho: Array) -> Array:
         raise NotImplementedError
 
     def update(
-        self, value_fn: ValueFn, weights: PyTree, trace: PyTree, transition: Transition
+        self, value_fn: ValueFn, weights: PyTree, trace: PyTree, t: Transition
     ) -> tuple[PyTree, PyTree]:
-        t = transition
-        next_value = value_fn if self.samples == 1 else jax.vmap(value_fn, (None, 0))
-
-        def gain(params: PyTree) -> Array:
-            v_tm1, v_t = value_fn(params, t.obs), next_value(params, t.next_obs)
-            return -t.interest * jnp.reshape(self.loss(v_tm1, t.reward, t.discount, v_t, t.rho), ())
-
-        return jax.grad(gain)(weights), trace
+        return loss_direction(self.loss, value_fn, weights, t), trace
 
 
 class FromLoss(LossRule):
@@ -45,20 +48,6 @@ class FromLoss(LossRule):
 
     def loss(self, *values: Array) -> Array:
         return self.function(*values, **self.settings)
-
-
-class TD(LossRule):
-    """Semi-gradient TD, which ignores the importance ratio. See `losses.td_loss`."""
-
-    def loss(self, *values: Array) -> Array:
-        return losses.td_loss(*values[:-1])
-
-
-class OffPolicyTD(LossRule):
-    """Semi-gradient TD, weighted by the importance ratio. See `losses.off_policy_td_loss`."""
-
-    def loss(self, *values: Array) -> Array:
-        return losses.off_policy_td_loss(*values)
 
 
 class TDE(LossRule):
@@ -92,3 +81,17 @@ class BEDoubleSample(LossRule):
 
     def in_expectation(self) -> Rule:
         return dataclasses.replace(self, samples=2)
+
+
+class Residual(BEDoubleSample):
+    """Baird's blend: `mix` of `BEDoubleSample`, the rest `OffPolicyTD` on the first sample."""
+
+    mix: float = dataclasses.field(default=0.5, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "mix", 1)
+
+    def loss(self, *values: Array) -> Array:
+        semi_gradient = losses.off_policy_td_loss(values[0], *(x[0] for x in values[1:]))
+        return (1 - self.mix) * semi_gradient + self.mix * super().loss(*values)

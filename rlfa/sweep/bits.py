@@ -6,6 +6,7 @@ So a seed has the same experience whatever the method, the block, the chunk or t
 import enum
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,11 +22,18 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 class Purpose(enum.IntEnum):
     OUTCOME = 0
     STATE = 1  # the first state, a restart, or an independent draw
+    NETWORK = 2
 
 
 def bits(seed: Array, purpose: Purpose, step: Array, sample: Array | int) -> Array:
     """32 random bits for each element of the broadcast arguments, which are uint32."""
     return threefry((seed, jnp.uint32(purpose)), (step, jnp.uint32(sample)))[0]
+
+
+def keys(seeds: Array, purpose: Purpose) -> Array:
+    """A JAX key for each seed."""
+    data = jnp.stack([seeds, jnp.full_like(seeds, purpose)], axis=-1)
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
 def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -15,18 +15,11 @@ import jax
 import numpy as np
 
 from rlfa.errors import InputError
-from rlfa.models.problem import Problem
-from rlfa.runtime import CPU_COMPILER_OPTIONS, cores
-from rlfa.sweep.loop import LEARNING, Learner
-from rlfa.sweep.plan import (
-    Options,
-    Samples,
-    advance_tiles,
-    collect,
-    in_groups,
-    plan,
-    start_tiles,
-)
+from rlfa.runtime import CPU_COMPILER_OPTIONS, cpu_workers
+from rlfa.sweep.learner import Learner
+from rlfa.sweep.loop import LEARNING, Seeds
+from rlfa.sweep.plan import Job, plan
+from rlfa.sweep.sampling import Samples, advance_tiles, collect, in_groups, in_tiles, start_tiles
 
 _COPIED_NUMBERS = 2**22
 
@@ -44,25 +37,13 @@ class Sweep:
     Making one checks it. `compile` and `run` do the work.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        learners: Learner,
-        settings: int,
-        seeds: np.ndarray,
-        options: Options,
-        device: Any,
-    ) -> None:
-        self._learners, self._options, self._device = learners, options, device
-        self._settings, self._all_seeds = settings, len(seeds)
-        # Nothing in an expected update is random, so one seed stands for all.
-        self._seeds = seeds[:1] if options.sampling == "expected" else seeds
-        self._loop, self._layout = plan(
-            problem, learners, settings, len(self._seeds), options, device.platform
-        )
-        self._recordings = options.recordings()
+    def __init__(self, job: Job, seeds: np.ndarray, device: Any) -> None:
+        self._job, self._device, self._all_seeds = job, device, len(seeds)
+        self._seeds = seeds if job.is_random else seeds[:1]  # Then one seed stands for all.
+        self._loop, self._layout = plan(job, len(self._seeds), device.platform)
+        self._recordings = job.options.recordings()
         self._calls, self._recorded = _calls(self._recordings, self._layout.stride)
-        self.updates = self._settings * len(self._seeds) * options.steps
+        self.updates = job.settings * len(self._seeds) * job.options.steps
 
     def compile(self) -> None:
         """Sets `compile_seconds`, and `one_kernel`: whether XLA made a CPU kernel of the loop."""
@@ -73,11 +54,13 @@ class Sweep:
             learners, seeds = self._inputs(next(self._blocks()))
             start = jax.jit(start_tiles).lower(self._loop, learners, seeds)
             advance = jax.jit(advance_tiles).lower(
-                self._loop, learners, start.out_info, self._calls[0]
+                self._loop, learners, seeds, start.out_info, self._calls[0]
             )
             self._start, self._advance = start.compile(options), advance.compile(options)
         self.compile_seconds = time.perf_counter() - began
-        lines = (self._advance.as_text() or "").splitlines()
+        program = self._advance.as_text() or ""
+        self._workers = cpu_workers(program) if self._device.platform == "cpu" else 1
+        lines = program.splitlines()
         self.one_kernel = any("xla_cpu_small_call" in x and f"/{LEARNING}/" in x for x in lines)
 
     def run(self, progress: Callable[[int], None]) -> Iterator[tuple[Block, Samples]]:
@@ -86,13 +69,12 @@ class Sweep:
         Args:
             progress: Called from any thread with the number of updates since its last call.
         """
-        workers = cores() if self._device.platform == "cpu" else 1
         stop, blocks = threading.Event(), self._blocks()
         pending: collections.deque[tuple[Block, Future[Samples]]] = collections.deque()
-        with ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(self._workers) as pool:
             try:
                 while True:
-                    for block in itertools.islice(blocks, 2 * workers - len(pending)):
+                    for block in itertools.islice(blocks, 2 * self._workers - len(pending)):
                         pending.append((block, pool.submit(self._run, block, progress, stop)))
                     if not pending:
                         return
@@ -103,19 +85,25 @@ class Sweep:
 
     @contextlib.contextmanager
     def _context(self) -> Iterator[None]:
-        with jax.enable_x64(self._options.precision == "float64"), jax.default_device(self._device):
+        with (
+            jax.enable_x64(self._job.options.precision == "float64"),
+            jax.default_device(self._device),
+        ):
             yield
 
     def _blocks(self) -> Iterator[Block]:
         (settings, seeds), groups, tiles, *_ = self._layout
-        parts = _parts(self._settings, groups * settings), _parts(len(self._seeds), tiles * seeds)
+        parts = (
+            _parts(self._job.settings, groups * settings),
+            _parts(len(self._seeds), tiles * seeds),
+        )
         return itertools.starmap(Block, itertools.product(*parts))
 
-    def _inputs(self, block: Block) -> tuple[Learner, np.ndarray]:
+    def _inputs(self, block: Block) -> tuple[Learner, Seeds]:
         (settings, seeds), groups, tiles, *_ = self._layout
-        first, dtype = block.settings.start, self._options.precision
-        learners = in_groups(self._learners, first, groups, settings, dtype)
-        return learners, np.resize(self._seeds[block.seeds], (tiles, seeds))
+        first, dtype = block.settings.start, self._job.options.precision
+        learners = in_groups(self._job.learners, first, groups, settings, dtype)
+        return learners, in_tiles(self._job, self._seeds[block.seeds], tiles, seeds)
 
     def _run(self, block: Block, progress: Callable[[int], None], stop: threading.Event) -> Samples:
         learners, seeds = self._inputs(block)
@@ -125,7 +113,7 @@ class Sweep:
             for stops, recorded in zip(self._calls, self._recorded, strict=True):
                 if stop.is_set():
                     raise CancelledError
-                tiles, records, last = self._advance(self._loop, learners, tiles, stops)
+                tiles, records, last = self._advance(self._loop, learners, seeds, tiles, stops)
                 kept = slice(None) if recorded.all() else recorded
                 pieces.append({name: np.asarray(x)[:, :, kept] for name, x in records.items()})
                 progress(len(block.settings) * len(block.seeds) * int(stops[-1] - stops[0]))

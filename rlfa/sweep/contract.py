@@ -1,43 +1,93 @@
-"""Tries a rule and an optimiser on shapes alone, so that a fault shows before any long work."""
+"""Tries a learner on shapes alone, so that a fault shows before any long work."""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from rlfa.errors import InputError, blame
-from rlfa.models.features import linear_value
+from rlfa.errors import InputError, blame, under, unknown
+from rlfa.exact.probes import random_transitions
+from rlfa.models import chains
+from rlfa.models.approximators import Approximator, Linear
 from rlfa.models.problem import Problem
-from rlfa.rule import Transition
 from rlfa.settings import Fixed, PyTree
-from rlfa.sweep.loop import Learner, apply_direction
+from rlfa.sweep.bits import Purpose, keys
+from rlfa.sweep.learner import Learner
+from rlfa.sweep.streams import MAX_SAMPLES
+
+_NEEDS = ("linear", "episodes", "plain_steps", "sums")
 
 
-def check_learner(problem: Problem, learner: Learner) -> PyTree:
-    """Raises `InputError` unless a step can be traced and keeps its shapes. Returns the trace's."""
-    count, samples = problem.features.shape[1], learner.rule.samples
+class State(NamedTuple):
+    """The shapes of one run's arrays."""
 
-    def step(learner: Learner) -> PyTree:
+    params: PyTree
+    weights: PyTree
+    trace: PyTree
+    others: PyTree
+
+
+def check_needs(problem: Problem, approximator: Approximator, learner: Learner) -> None:
+    """Refuses a rule that lacks what it `needs`. The caller says which method it is."""
+    needs = learner.rule.needs
+    for need in set(needs) - set(_NEEDS):
+        raise unknown("need", need, _NEEDS)
+    if "linear" in needs and not isinstance(approximator, Linear):
+        raise InputError("needs linear features, not a network")
+    if "plain_steps" in needs and not learner.optimizer.is_plain:
+        raise InputError("holds its weights between updates, so it needs sgd without momentum")
+    if "sums" in needs and learner.target_period is not None:
+        raise InputError("takes no steps, so it has no target_period")
+    if "episodes" in needs:
+        restart = len(problem.states)
+        if any(restart not in states for states in chains.closed_classes(problem.stream, restart)):
+            raise InputError("needs episodes that end, and this problem's may go on for ever")
+
+
+def first_params(approximator: Approximator, obs: jax.Array) -> PyTree:
+    """Seed 0's initial parameters."""
+    with under("approximator"), blame("the network fails"):
+        in_lanes = approximator.init(keys(jnp.zeros(1, jnp.uint32), Purpose.NETWORK), obs)
+    return jax.tree.map(lambda x: x[..., 0, 0], in_lanes)
+
+
+def count_params(approximator: Approximator, features: int) -> int:
+    params = jax.eval_shape(first_params, approximator, np.zeros(features))
+    return sum(x.size for x in jax.tree.leaves(params))
+
+
+def check_learner(features: int, approximator: Approximator, learner: Learner) -> State:
+    """Raises `InputError` unless a step can be traced and keeps its shapes."""
+    samples = learner.rule.samples
+    if not isinstance(samples, int) or not 1 <= samples <= MAX_SAMPLES:
+        raise InputError(f"must be a whole number from 1 to the limit of {MAX_SAMPLES}", "samples")
+
+    def step(learner: Learner, approximator: Approximator, transitions: PyTree) -> State:
+        t = jax.tree.map(lambda x: x[0], transitions)
+        params = first_params(approximator, t.obs)
         with blame("the rule fails"):
-            weights, trace = learner.rule.init(jnp.zeros(count))
-            result = learner.rule.update(linear_value, weights, trace, _blank(count, samples))
-            value_params = learner.rule.params(weights)
+            weights, trace = learner.rule.init(params)
+            result = learner.rule.update(approximator.value, weights, trace, t)
+            _check_alike("`params(weights)`", learner.params(weights), "the parameters", params)
         if type(result) is not tuple or len(result) != 2:
             raise InputError("the rule's update must return a pair: the direction and the trace")
         _check_alike("direction", result[0], "the weights", weights)
         _check_alike("new trace", result[1], "the old one", trace)
-        _check_alike("`params(weights)`", value_params, "the value function's", jnp.zeros(count))
         with blame("the optimiser fails"):
-            apply_direction(learner, weights, learner.optimizer.build().init(weights), result[0])
-        return trace
+            _, _, state, target = learner.init(params)
+            _, *others = learner.apply(weights, state, target, result[0])
+        return State(params, weights, trace, others)
 
-    return jax.eval_shape(step, learner)
+    return jax.eval_shape(step, learner, approximator, random_transitions(features, samples, 1))
 
 
-def fixed_leaves(problem: Problem, learner: Learner) -> list[bool]:
+def fixed_leaves(features: int, approximator: Approximator, learner: Learner) -> list[bool]:
     """Which leaves must be compiled in, because the code branches on them or counts with them."""
 
     def works(fixed: list[bool]) -> bool:
         try:
-            check_learner(problem, fix(learner, fixed))
+            check_learner(features, approximator, fix(learner, fixed))
         except InputError:
             return False
         return True
@@ -45,7 +95,7 @@ def fixed_leaves(problem: Problem, learner: Learner) -> list[bool]:
     count = len(jax.tree.leaves(learner))
     if works([False] * count):
         return [False] * count
-    check_learner(problem, fix(learner, [True] * count))
+    check_learner(features, approximator, fix(learner, [True] * count))
     return [not works([i != free for i in range(count)]) for free in range(count)]
 
 
@@ -57,28 +107,10 @@ def fix(learner: Learner, fixed: list[bool]) -> Learner:
     return jax.tree.unflatten(structure, leaves)
 
 
-def _blank(features: int, samples: int) -> Transition:
-    axis = () if samples == 1 else (samples,)
-    number = jnp.zeros(axis)
-    return Transition(
-        obs=jnp.zeros(features),
-        interest=jnp.zeros(()),
-        action=number.astype(jnp.int32),
-        reward=number,
-        discount=number,
-        ends=number.astype(bool),
-        next_obs=jnp.zeros((*axis, features)),
-        target_prob=number,
-        behavior_prob=number,
-        rho=number,
-    )
-
-
 def _check_alike(name: str, found: PyTree, other: str, wanted: PyTree) -> None:
     def describe(tree: PyTree) -> PyTree:
         return jax.tree.map(lambda x: f"{jnp.result_type(x)}{list(jnp.shape(x))}", tree)
 
     if jax.tree.flatten(describe(found)) != jax.tree.flatten(describe(wanted)):
-        raise InputError(
-            f"the rule's {name} is {describe(found)}, unlike {other}: {describe(wanted)}"
-        )
+        cause = f"the rule's {name} is {describe(found)}, unlike {other}: {describe(wanted)}"
+        raise InputError(cause)

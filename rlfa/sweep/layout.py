@@ -1,7 +1,7 @@
 """How a sweep's runs are laid out in lanes and cut into blocks. Results do not depend on it."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _LANES = 32  # With fewer, LLVM unrolls the lanes and vectorises the wrong axis.
 _CPU_WORK = 2**31  # operations on one feature in a call: a fraction of a second
@@ -15,9 +15,11 @@ class Shape(NamedTuple):
     seeds: int
     steps: int
     record_every: int
-    weights: int  # numbers in one run's state
+    state: int  # numbers in one run's weights, traces and optimiser state
     reads: int  # features that one step reads
     recorded: int  # numbers that one run returns
+    scoring: int  # numbers that it takes to score one run
+    kind: Literal["narrow", "wide", "sparse"]  # few features or a network; many; few active of many
 
 
 class Layout(NamedTuple):
@@ -32,7 +34,7 @@ def choose_layout(shape: Shape, platform: str, workers: int) -> Layout:
     """A layout whose memory does not grow with the steps or the seeds."""
     on_cpu = platform == "cpu"
     budget, work = (_BLOCK_NUMBERS, _CPU_WORK) if on_cpu else (32 * _BLOCK_NUMBERS, 256 * _CPU_WORK)
-    most_runs = max(1, budget // (shape.recorded + shape.weights))
+    most_runs = max(1, budget // (shape.recorded + shape.state + shape.scoring))
     settings, seeds = lanes = _cpu_lanes(shape) if on_cpu else _gpu_lanes(shape, most_runs)
     if settings * seeds > 8 * most_runs:
         settings, seeds = lanes = 1, min(seeds, 8 * most_runs)
@@ -40,7 +42,7 @@ def choose_layout(shape: Shape, platform: str, workers: int) -> Layout:
     # A block shares each seed's experience among its settings. Beyond 64 that gains nothing.
     groups = _even(_count(shape.settings, settings), min(64, most_runs // seeds) // settings)
     tile_runs = groups * settings * seeds
-    step_work = tile_runs * (shape.reads + shape.weights)
+    step_work = tile_runs * (shape.reads + (64 if shape.kind == "sparse" else shape.state))
     all_tiles = _count(shape.seeds, seeds)
     most_tiles = min(work // (step_work * shape.steps), most_runs // tile_runs)
     tiles = _even(all_tiles, min(most_tiles, all_tiles // (4 * workers)))
@@ -52,11 +54,13 @@ def choose_layout(shape: Shape, platform: str, workers: int) -> Layout:
 
 def _cpu_lanes(shape: Shape) -> tuple[int, int]:
     """Seeds fill the lanes while the weights are few. Gathering many features for each is slow."""
-    if shape.seeds > 4 and shape.weights <= 32:
-        return _even(shape.settings, 128 // shape.weights), _LANES
-    if shape.settings > 4:
-        return _LANES, 1
-    return 1, 1
+    few_settings = shape.settings <= 4
+    in_lanes = shape.kind == "narrow" or (
+        shape.kind == "wide" and few_settings and shape.state <= 256
+    )
+    if shape.seeds > 4 and in_lanes:
+        return _even(shape.settings, 128 // shape.state), _LANES
+    return (1 if few_settings else _LANES), 1
 
 
 def _gpu_lanes(shape: Shape, most_runs: int) -> tuple[int, int]:

@@ -4,43 +4,46 @@ It works on a *tile*: some seeds, each under every setting. The settings are cut
 one group's runs fill the lanes, so a run's arrays are `[groups, ..., settings, seeds]`.
 """
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from rlfa.exact.objectives import ERRORS, Objectives
-from rlfa.lanes import lanewise, shared, spread
-from rlfa.models.features import DenseFeatures, linear_value
+from rlfa.lanes import lanewise, spread
+from rlfa.models.approximators import Approximator, Network
+from rlfa.models.features import DenseFeatures
 from rlfa.models.outcomes import observed
-from rlfa.rule import Rule, Transition
+from rlfa.rule import Transition
 from rlfa.settings import PyTree, Settings
-from rlfa.sweep.optimizers import Optimizer
+from rlfa.sweep.bits import Purpose, keys
+from rlfa.sweep.learner import Learner, Target
+from rlfa.sweep.scoring import flat, has_diverged, on_tangent
 from rlfa.sweep.streams import Stream
 
-DIVERGED_ABOVE = 1e12
 LEARNING = "learning"  # names the innermost loop in the compiled program
 
 
-class Learner(NamedTuple):
-    """One setting of one method."""
+class Seeds(NamedTuple):
+    """A tile's seeds and, where each draws its own features, those and their projections."""
 
-    rule: Rule
-    optimizer: Optimizer
+    numbers: Any
+    table: Any = None
+    projection: Any = None
 
 
 class Run(NamedTuple):
     weights: PyTree
     trace: PyTree
     optimizer_state: PyTree
-    diverged: Array
+    target: Target | None
+    peak: Array  # the largest value, in size, of a state that a step has left
 
 
 class Tile(NamedTuple):
-    seeds: Array
     position: PyTree  # of the stream
     runs: Run
 
@@ -50,34 +53,44 @@ class Loop(Settings):
 
     stream: Stream
     objectives: Objectives
-    features: DenseFeatures
-    initial_weights: Any
+    features: Any  # DenseFeatures or SparseFeatures
+    approximator: Approximator
     lanes: tuple[int, int]  # settings, seeds
+    groups: int
     chunk: int  # how many steps are drawn at once
+    sparse: bool  # whether a step touches only the active features
     record_weights: bool
 
+    def for_seeds(self, seeds: Seeds) -> "Loop":
+        if seeds.table is None:
+            return self
+        objectives = dataclasses.replace(self.objectives, projection=seeds.projection)
+        return dataclasses.replace(self, features=DenseFeatures(seeds.table), objectives=objectives)
+
     def start(self, learners: Learner, seeds: Array) -> Tile:
-        def begin(learner: Learner, params: PyTree) -> Run:
-            weights, trace = learner.rule.init(params)
-            state = learner.optimizer.build().init(weights)
-            return Run(weights, self.stream.carried(trace), state, jnp.array(False))
+        obs = self.features.observe(jnp.zeros((1, 1), jnp.int32))[:, 0, 0]
+        params = self.approximator.init(keys(seeds, Purpose.NETWORK), obs)
 
         def group(learner: Learner) -> Run:
-            return spread(lanewise(begin)(learner, shared(self.initial_weights)), self.lanes)
+            weights, trace, *others = lanewise(Learner.init)(learner, params)
+            run = Run(weights, self.stream.carried(trace), *others, jnp.zeros((1, 1), obs.dtype))  # type: ignore[call-arg]
+            return spread(run, self.lanes)
 
-        return Tile(seeds, self.stream.start(seeds), _map_groups(group, learners))
+        return Tile(self.stream.start(seeds), self._map_groups(group, learners))
 
-    def advance(self, learners: Learner, tile: Tile, stops: Array) -> tuple[Tile, dict[str, Array]]:
+    def advance(
+        self, learners: Learner, seeds: Array, tile: Tile, stops: Array
+    ) -> tuple[Tile, dict[str, Array]]:
         """Learns from step `stops[0]` on, and makes a record at each later stop."""
 
         def leg(tile: Tile, ends: tuple[Array, Array]) -> tuple[Tile, dict[str, Array]]:
             def chunk(i: Array, tile: Tile) -> Tile:
                 first = ends[0] + i * self.chunk
-                return self._learn(learners, tile, first, jnp.minimum(self.chunk, ends[1] - first))
+                count = jnp.minimum(self.chunk, ends[1] - first)
+                return self._learn(learners, seeds, tile, first, count)
 
             tile = jax.lax.fori_loop(0, -((ends[0] - ends[1]) // self.chunk), chunk, tile)
-            diverged, record = _map_groups(self._record, learners, tile.runs)
-            return tile._replace(runs=tile.runs._replace(diverged=diverged)), record
+            return tile, self._map_groups(self._record, learners, tile.runs)
 
         return jax.lax.scan(leg, tile, (stops[:-1], stops[1:]))
 
@@ -85,65 +98,78 @@ class Loop(Settings):
         """Each run's last weights and values, and whether it has diverged."""
 
         def group(learner: Learner, run: Run) -> dict[str, Array]:
-            weights, values = self._read(learner, run)
-            return {"weights": weights, "values": values, "diverged": run.diverged}
+            params, values = self._read(learner, run)
+            diverged = has_diverged(run.weights, values, run.peak)
+            return {"weights": flat(params), "values": values, "diverged": diverged}
 
-        return _map_groups(group, learners, tile.runs)
+        return self._map_groups(group, learners, tile.runs)
 
-    def _learn(self, learners: Learner, tile: Tile, first: Array, count: Array) -> Tile:
+    def _learn(
+        self, learners: Learner, seeds: Array, tile: Tile, first: Array, count: Array
+    ) -> Tile:
         steps = (first + jnp.arange(self.chunk)).astype(jnp.uint32)
-        drawn, position = self.stream.draw(tile.seeds, tile.position, steps, count)
-        ahead = drawn is not None
-        drawn = observed(drawn, self.features.observe) if ahead else None
+        drawn, position = self.stream.draw(seeds, tile.position, steps, count)
+        if drawn is not None and not self.sparse:
+            drawn = observed(drawn, self.features.observe)
+        step = self._sparse_step if self.sparse else self._dense_step
 
         def group(learner: Learner, run: Run) -> Run:
-            def update(weights: PyTree, trace: PyTree, transition: Transition) -> PyTree:
-                transition = transition if ahead else observed(transition, self.features.observe)
-                return lanewise(_direction)(learner.rule, weights, trace, transition)
-
-            def step(t: Array, run: Run) -> Run:
-                now = jax.tree.map(lambda x: _row(x, t), drawn)
-                direction, trace = self.stream.step(update, run.weights, run.trace, now)
-                weights, state = lanewise(apply_direction)(
-                    learner, run.weights, run.optimizer_state, direction
-                )
-                return spread(Run(weights, trace, state, run.diverged), self.lanes)
+            def body(i: Array, run: Run) -> Run:
+                now = jax.tree.map(lambda x: _row(x, i), drawn)
+                return spread(step(learner, run, now), self.lanes)
 
             with jax.named_scope(LEARNING):
-                return jax.lax.fori_loop(0, count, step, run)
+                return jax.lax.fori_loop(0, count, body, run)
 
-        return Tile(tile.seeds, position, _map_groups(group, learners, tile.runs))
+        return Tile(position, self._map_groups(group, learners, tile.runs))
 
-    def _read(self, learner: Learner, run: Run) -> tuple[Array, Array]:
-        params = lanewise(lambda rule, weights: rule.params(weights))(learner.rule, run.weights)
-        return params, self.features.values(linear_value, params)
+    def _dense_step(self, learner: Learner, run: Run, drawn: Transition | None) -> Run:
+        def update(weights: PyTree, trace: PyTree, t: Transition) -> PyTree:
+            t = observed(t, self.features.observe) if drawn is None else t
+            return self._direction(learner, weights, run.target, trace, t)
 
-    def _record(self, learner: Learner, run: Run) -> tuple[Array, dict[str, Array]]:
-        weights, values = self._read(learner, run)
-        sound = [
-            jnp.abs(values) <= DIVERGED_ABOVE,
-            *map(jnp.isfinite, jax.tree.leaves(run.weights)),
-        ]
-        sound = [x.reshape(-1, *self.lanes).all(axis=0) for x in sound]
-        diverged = run.diverged | ~functools.reduce(jnp.logical_and, sound)
+        direction, trace = self.stream.step(update, run.weights, run.trace, drawn)
+        apply = functools.partial(lanewise(Learner.apply), learner)
+        weights, state, target = apply(run.weights, run.optimizer_state, run.target, direction)
+        return Run(weights, trace, state, target, self._peak(learner, run, drawn))
+
+    def _peak(self, learner: Learner, run: Run, drawn: Transition | None) -> Array:
+        """XLA shares this value with the rule's own, so watching it costs little."""
+        if "sums" in learner.rule.needs:  # It has no values until it is solved.
+            return run.peak
+        if drawn is None:
+            return jnp.maximum(run.peak, jnp.abs(self._read(learner, run)[1]).max(axis=0))
+        value = lanewise(lambda learner, w, obs: self.approximator.value(learner.params(w), obs))
+        obs = drawn.obs[0] if drawn.obs.ndim > 3 else drawn.obs  # the first of a batch
+        return jnp.maximum(run.peak, jnp.abs(value(learner, run.weights, obs)))
+
+    def _sparse_step(self, learner: Learner, run: Run, t: Transition) -> Run:
+        values, small = self.features.restrict(run.weights, t)
+        direction, trace = self._direction(learner, values, None, run.trace, small)
+        change, state = lanewise(Learner.change)(learner, values, run.optimizer_state, direction)
+        peak = jnp.maximum(run.peak, jnp.abs(lanewise(Learner.params)(learner, values)[0]))
+        return Run(self.features.add(run.weights, t, change), trace, state, None, peak)
+
+    def _direction(self, learner: Learner, *args: PyTree) -> tuple[PyTree, PyTree]:
+        value_fn = self.approximator.value
+        return lanewise(lambda learner, *args: learner.direction(value_fn, *args))(learner, *args)
+
+    def _read(self, learner: Learner, run: Run) -> tuple[PyTree, Array]:
+        params = spread(lanewise(Learner.params)(learner, run.weights), self.lanes)
+        return params, self.approximator.values(self.features, params)
+
+    def _record(self, learner: Learner, run: Run) -> dict[str, Array]:
+        (params, values), objectives = self._read(learner, run), self.objectives
+        if isinstance(self.approximator, Network):
+            objectives = on_tangent(objectives, self.approximator, params, self.features.table)
+        diverged = has_diverged(run.weights, values, run.peak)
         # Infinity, unlike NaN, is not skipped by anyone's mean.
-        errors = [jnp.where(diverged, jnp.inf, error) for error in self.objectives.errors(values)]
+        errors = [jnp.where(diverged, jnp.inf, error) for error in objectives.errors(values)]
         record = dict(zip(ERRORS, errors, strict=True))
-        return diverged, record | ({"weight_history": weights} if self.record_weights else {})
+        return record | ({"weight_history": flat(params)} if self.record_weights else {})
 
-
-def _direction(rule: Rule, weights: PyTree, trace: PyTree, transition: Transition) -> PyTree:
-    return rule.update(linear_value, weights, trace, transition)
-
-
-def apply_direction(learner: Learner, weights: PyTree, state: PyTree, direction: PyTree) -> PyTree:
-    gradient = jax.tree.map(jnp.negative, direction)
-    step, state = learner.optimizer.build().update(gradient, state, weights)
-    return optax.apply_updates(weights, learner.rule.scale(step)), state
-
-
-def _map_groups(function: Any, *args: PyTree) -> PyTree:
-    return jax.lax.map(lambda group: function(*group), args)
+    def _map_groups(self, function: Any, *args: PyTree) -> PyTree:
+        return jax.lax.scan(lambda _, group: (None, function(*group)), None, args, self.groups)[1]
 
 
 def _row(x: Array, index: Array) -> Array:

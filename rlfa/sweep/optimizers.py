@@ -27,6 +27,11 @@ class Optimizer(Settings):
     make: Callable[..., optax.GradientTransformation] = optax.sgd
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a step is the step size times the direction."""
+        return self.make is optax.sgd and self.settings.get("momentum") is None
+
     def build(self) -> optax.GradientTransformation:
         return self.make(_built(self.step_size), **_built(self.settings))
 

@@ -12,10 +12,9 @@ import numpy as np
 from jax import Array
 
 from rlfa.errors import InputError, UnavailableError
-from rlfa.exact.expectation import Expectation, Update
+from rlfa.exact.expectation import Expectation, Update, summing
 from rlfa.models.outcomes import Outcomes, lookup
 from rlfa.models.problem import Problem
-from rlfa.rule import Transition
 from rlfa.settings import PyTree, Settings
 from rlfa.sweep.bits import Choice, Purpose, bits
 
@@ -112,17 +111,21 @@ class Independent(_Drawn):
         states = self._fresh(seeds, steps[:, None, None], member)
         sample = member[:, None] + jnp.arange(self.samples, dtype=jnp.uint32)[:, None]
         chance = bits(seeds, Purpose.OUTCOME, steps[:, None, None, None], sample)
-        return self.outcomes.transition(states, self.outcome.pick(states[:, :, None], chance)), None
+        picks = self.outcome.pick(states[:, :, None], chance)
+        if self.batch_size == 1:
+            states, picks = states[:, 0], picks[:, 0]
+        return self.outcomes.transition(states, picks), None
 
     def step(
         self, update: Update, weights: PyTree, trace: PyTree, drawn: Any
     ) -> tuple[PyTree, PyTree]:
-        def add(total: PyTree, transition: Transition) -> tuple[PyTree, None]:
-            return jax.tree.map(jnp.add, total, update(weights, trace, transition)[0]), None
-
+        if self.batch_size == 1:
+            return update(weights, trace, drawn)
+        visit, share = summing(update, weights), jnp.asarray(1 / self.batch_size)
         zero = jax.tree.map(jnp.zeros_like, weights)
-        total, _ = jax.lax.scan(add, zero, drawn, unroll=self.batch_size == 1)
-        return jax.tree.map(lambda x: x / self.batch_size, total), trace
+        return jax.lax.scan(lambda total, t: (visit(total, share, None, t)[0], None), zero, drawn)[
+            0
+        ], trace
 
 
 class Expected(Stream):
@@ -140,7 +143,8 @@ class Expected(Stream):
     def step(
         self, update: Update, weights: PyTree, trace: PyTree, drawn: None
     ) -> tuple[PyTree, PyTree]:
-        return self.expectation.step(update, weights, trace)
+        zero = jax.tree.map(jnp.zeros_like, weights)
+        return self.expectation.step(summing(update, weights), zero, trace)
 
 
 def default_sampling(problem: Problem, batch_size: int) -> Sampling:
@@ -149,8 +153,6 @@ def default_sampling(problem: Problem, batch_size: int) -> Sampling:
 
 def make_stream(problem: Problem, sampling: Sampling, samples: int, batch_size: int) -> Stream:
     """The stream that gives `samples` outcomes from each state."""
-    if not 1 <= samples <= MAX_SAMPLES:
-        raise InputError(f"must be between 1 and the limit of {MAX_SAMPLES}", "samples")
     if not 1 <= batch_size <= MAX_BATCH:
         raise InputError(f"must be between 1 and the limit of {MAX_BATCH:,}", "batch_size")
     if batch_size > 1 and sampling != "iid":

@@ -98,7 +98,10 @@ def test_the_data_has_every_seed_at_every_recorded_step(data):
 
 
 def test_the_summary_agrees_with_the_data(results, data):
-    sampled, runs = results[2]["sampled"], data.isel(setting=2).astype(np.float64)
+    sampled, runs = (
+        results[2]["sampled"],
+        data.isel(setting=2).drop_vars("exact_status").astype(np.float64),
+    )
     values = runs["weights"].values * [1, 2]
     close = {"rel": runs.sizes["step"] * 2**-23}  # a sum in float32
     assert sampled["values"] == pytest.approx(values.mean(axis=0), **close)

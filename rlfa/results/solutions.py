@@ -1,0 +1,151 @@
+"""The exact results of one problem in a study: for each setting and, if they differ, each seed."""
+
+import collections
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlfa import exact
+from rlfa.config.methods import Setting
+from rlfa.config.problems import Case
+from rlfa.config.study import Study
+from rlfa.errors import UnavailableError
+from rlfa.exact import FixedPoint
+from rlfa.exact.objectives import ERRORS
+from rlfa.models import chains
+from rlfa.models.problem import Problem
+from rlfa.settings import key_of
+from rlfa.sweep.optimizers import Schedule
+
+MAX_SOLVED_SEEDS = 2000
+"""The most seeds that are solved one by one, where each draws its own features."""
+
+_WORST_FIRST = ("unavailable", "none", "unstable", "marginal", "stable")
+
+
+class Solutions(NamedTuple):
+    """The innermost lists have an entry for each seed that draws features, or else just one."""
+
+    points: list[list[list[FixedPoint]]]  # by method and setting
+    minima: dict[str, list[FixedPoint]]  # of which only the values and errors count
+    by_seed: bool
+
+
+def solve_case(study: Study, case: Case) -> Solutions:
+    by_seed = case.problem.draw_features is not None
+    reason = None
+    if case.network:
+        reason = "exact results need linear features, not a network"
+    elif by_seed and len(study.seeds) > MAX_SOLVED_SEEDS:
+        reason = f"each seed has its own features, and the limit is {MAX_SOLVED_SEEDS:,} seeds"
+    if reason:
+        missing = [FixedPoint("unavailable", reason=reason)]
+        points = [[missing] * len(method.settings) for method in study.methods]
+        return Solutions(points, dict.fromkeys(ERRORS, missing), False)
+
+    # Many settings, such as step sizes, share one fixed point.
+    questions = [[_question(setting) for setting in method.settings] for method in study.methods]
+    distinct = {key_of(question): question for row in questions for question in row}
+    answers, minima = collections.defaultdict(list), collections.defaultdict(list)
+    for seed in study.seeds if by_seed else [0]:
+        problem = case.problem.for_seed(seed)
+        for key, (rule, keywords) in distinct.items():
+            answers[key].append(exact.fixed_point(problem, rule, **keywords))
+        for name, minimum in _minima(problem).items():
+            minima[name].append(minimum)
+    return Solutions([[answers[key_of(q)] for q in row] for row in questions], minima, by_seed)
+
+
+def _question(setting: Setting) -> tuple[Any, dict[str, Any]]:
+    """The rule and the keywords that `fixed_point` needs."""
+    learner, optimizer = setting.learner, setting.learner.optimizer
+    if learner.target_period is None:
+        return learner.rule, {}
+    constant = optimizer.is_plain and not isinstance(optimizer.step_size, Schedule)
+    step_size = optimizer.step_size if constant else None
+    return learner.rule, {"target_period": int(learner.target_period), "step_size": step_size}
+
+
+def _minima(problem: Problem) -> dict[str, FixedPoint]:
+    try:
+        values = {name: problem.features @ w for name, w in exact.minima(problem).items()}
+    except UnavailableError as error:
+        return dict.fromkeys(ERRORS, FixedPoint("unavailable", reason=str(error)))
+    return {
+        name: FixedPoint("stable", values=v, errors=exact.errors(problem, v))
+        for name, v in values.items()
+    }
+
+
+def arrays(points: list[FixedPoint], states: int) -> dict[str, np.ndarray]:
+    """The values and errors of `points`, with NaN for what is missing."""
+    values = [np.full(states, np.nan) if p.values is None else p.values for p in points]
+    errors = {e: np.array([p.errors[e] if p.errors else np.nan for p in points]) for e in ERRORS}
+    return {"values": np.array(values), **errors}
+
+
+def describe(study: Study, case: Case, solutions: Solutions) -> dict[str, Any]:
+    """One entry of the summary's `problems`, without its sampled results."""
+    problem, states = case.problem, len(case.problem.states)
+    results = [
+        {
+            "method": method.name,
+            "label": method.label,
+            "settings": setting.values,
+            "exact": _exact(setting, points, states, solutions.by_seed),
+        }
+        for method, row in zip(study.methods, solutions.points, strict=True)
+        for setting, points in zip(method.settings, row, strict=True)
+    ]
+    return {
+        "name": case.name,
+        "options": case.options,
+        "states": problem.states,
+        "weighting": problem.weighting,
+        "true_values": problem.true_values,
+        "start_value": problem.start @ problem.true_values,
+        "minima": {name: _means(points, states) for name, points in solutions.minima.items()},
+        "notes": _notes(problem, solutions),
+        "results": results,
+    }
+
+
+def _means(points: list[FixedPoint], states: int) -> dict[str, Any]:
+    means = {name: x.mean(axis=0) for name, x in arrays(points, states).items()}
+    values = means.pop("values")
+    return {"values": None if np.isnan(values).any() else values, "errors": means}
+
+
+def _exact(
+    setting: Setting, points: list[FixedPoint], states: int, by_seed: bool
+) -> dict[str, Any]:
+    """Over several seeds: the worst one's status and rate, and the mean values and errors."""
+    worst = min(points, key=lambda point: (_WORST_FIRST.index(point.status), point.rate or 0))
+    entry = {"status": worst.status, "local": any(p.local for p in points), "rate": worst.rate}
+    note = None
+    if "sums" in setting.learner.rule.needs:
+        note = "least squares solves for this point, whether or not small steps would reach it"
+    elif not setting.learner.optimizer.is_plain and worst.status != "unavailable":
+        note = "exact results describe small plain steps, not this optimiser"
+    extras = {
+        "reason": worst.reason,
+        "spectral_radius": worst.spectral_radius,
+        "statuses": collections.Counter(p.status for p in points) if by_seed else None,
+        "note": note,
+    }
+    return entry | _means(points, states) | {k: v for k, v in extras.items() if v is not None}
+
+
+def _notes(problem: Problem, solutions: Solutions) -> list[str]:
+    notes = []
+    if reason := solutions.minima["ve"][0].reason:
+        notes.append(reason)
+    if solutions.by_seed:
+        notes.append("each seed has its own features: exact errors are means, the status the worst")
+    classes = chains.closed_classes(problem.stream, len(problem.states))
+    if len(classes) > 1 and not problem.has_own_weighting:
+        notes.append(
+            "a trajectory ends up in one of several closed sets of states, but the exact results "
+            "weight them all, as iid sampling does"
+        )
+    return notes

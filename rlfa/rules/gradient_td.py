@@ -1,0 +1,159 @@
+"""Gradient TD: rules that learn a second set of weights, h, to predict the TD error.
+
+They need linear features. x and x' are the two states', and z = rho (discount lambda z + x).
+The ratio stands where Ghiassian and Sutton put it; `rho_on_h` gives Sutton and Barto's form.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlfa import losses
+from rlfa.errors import InputError
+from rlfa.rule import Rule, Transition, ValueFn, check_range
+from rlfa.rules.traces import Decaying, kept, plus
+from rlfa.settings import PyTree
+
+
+class Weights(NamedTuple):
+    w: Array
+    h: Array
+
+
+class _TwoSets(Rule):
+    """h starts at 0, and its step is `eta` times the optimiser's."""
+
+    needs = ("linear",)
+
+    eta: float = dataclasses.field(default=1.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_range(self, "eta")
+
+    def init(self, params: Array) -> tuple[Weights, PyTree]:
+        return Weights(params, jnp.zeros_like(params)), None
+
+    def params(self, weights: Weights) -> Array:
+        return weights.w
+
+    def scale(self, step: Weights) -> Weights:
+        return Weights(step.w, self.eta * step.h)
+
+
+class _Traced(_TwoSets, Decaying):
+    lambda_: float = 0.0
+
+    def __post_init__(self) -> None:
+        _TwoSets.__post_init__(self)
+        Decaying.__post_init__(self)
+
+    def init(self, params: Array) -> tuple[Weights, PyTree]:
+        return super().init(params)[0], self.first_trace(params)
+
+
+def _error(value_fn: ValueFn, w: Array, t: Transition) -> Array:
+    return losses.td_error(value_fn(w, t.obs), t.reward, t.discount, value_fn(w, t.next_obs))
+
+
+class GTD(_TwoSets):
+    """w: rho (h·x)(x - discount x'). h: rho δ x - h."""
+
+    def update(
+        self, value_fn: ValueFn, weights: Weights, trace: None, t: Transition
+    ) -> tuple[Weights, None]:
+        (w, h), x = weights, t.obs
+        for_w = t.interest * t.rho * (h @ x) * (x - t.discount * t.next_obs)
+        return Weights(for_w, t.interest * (t.rho * _error(value_fn, w, t) * x - h)), None
+
+
+class _Corrected(_Traced):
+    """w: some first term - discount (1 - lambda)(z·h) x'. h: δ z - (h·x) x."""
+
+    rho_on_h: bool = False
+
+    def _first_term(self, sampled: Array, predicted: Array) -> Array:
+        raise NotImplementedError
+
+    def update(
+        self, value_fn: ValueFn, weights: Weights, trace: PyTree, t: Transition
+    ) -> tuple[Weights, PyTree]:
+        (w, h), x = weights, t.obs
+        z = t.rho * plus(trace, t.interest * x)
+        sampled = _error(value_fn, w, t) * z
+        predicted = t.interest * (t.rho if self.rho_on_h else 1) * (h @ x) * x
+        correction = t.discount * (1 - self.lambda_) * (z @ h) * t.next_obs
+        direction = Weights(self._first_term(sampled, predicted) - correction, sampled - predicted)
+        return direction, kept(trace, t.discount * self.lambda_, z)
+
+
+class GTD2(_Corrected):
+    """w: (h·x) x - discount (1 - lambda)(z·h) x'. h: δ z - (h·x) x."""
+
+    def _first_term(self, sampled: Array, predicted: Array) -> Array:
+        return predicted
+
+
+class TDC(_Corrected):
+    """w: δ z - discount (1 - lambda)(z·h) x'. h: δ z - (h·x) x. Also known as GTD(lambda)."""
+
+    def _first_term(self, sampled: Array, predicted: Array) -> Array:
+        return sampled
+
+
+class TDRC(TDC):
+    """`TDC` with `beta` h taken off the direction of h."""
+
+    beta: float = dataclasses.field(default=1.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "beta")
+
+    def update(
+        self, value_fn: ValueFn, weights: Weights, trace: PyTree, t: Transition
+    ) -> tuple[Weights, PyTree]:
+        (for_w, for_h), trace = super().update(value_fn, weights, trace, t)
+        return Weights(for_w, for_h - t.interest * self.beta * weights.h), trace
+
+
+class HTD(_Traced):
+    """w: δ z + ((z - u)·h) d. h: δ z - (u·h) d. d = x - discount x'; u is z without rho."""
+
+    def init(self, params: Array) -> tuple[Weights, PyTree]:
+        weights, trace = super().init(params)
+        return weights, (trace, trace)
+
+    def update(
+        self, value_fn: ValueFn, weights: Weights, trace: PyTree, t: Transition
+    ) -> tuple[Weights, PyTree]:
+        (w, h), x, decay = weights, t.interest * t.obs, t.discount * self.lambda_
+        z, u = t.rho * plus(trace[0], x), plus(trace[1], x)
+        sampled, difference = _error(value_fn, w, t) * z, t.obs - t.discount * t.next_obs
+        direction = Weights(sampled + ((z - u) @ h) * difference, sampled - (u @ h) * difference)
+        return direction, (kept(trace[0], decay, z), kept(trace[1], decay, u))
+
+
+class ProximalGTD2(GTD2):
+    """`GTD2`'s direction, taken ahead by one step of size `lookahead`, or of the step size."""
+
+    lookahead: float | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "lookahead")
+
+    def with_step_size(self, step_size: float) -> Rule:
+        return (
+            self if self.lookahead is not None else dataclasses.replace(self, lookahead=step_size)
+        )
+
+    def update(
+        self, value_fn: ValueFn, weights: Weights, trace: PyTree, t: Transition
+    ) -> tuple[Weights, PyTree]:
+        if self.lookahead is None:
+            raise InputError("needs a number where there is no constant step size", "lookahead")
+        step = self.scale(super().update(value_fn, weights, trace, t)[0])
+        ahead = Weights(weights.w + self.lookahead * step.w, weights.h + self.lookahead * step.h)
+        return super().update(value_fn, ahead, trace, t)

@@ -1,0 +1,67 @@
+"""Least squares: adds up an affine rule's A and b over the data, and solves."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlfa.rule import Rule, Transition, ValueFn
+from rlfa.rules.traces import EmphaticTD, OffPolicyTD
+from rlfa.settings import PyTree
+
+
+class Sums(NamedTuple):
+    """The directions so far add up to `b - A @ (w - start)` at weights w."""
+
+    A: Array
+    b: Array
+    start: Array
+
+
+class LeastSquares(Rule):
+    """Solves the data's average of the rule that `in_expectation` gives.
+
+    That rule must be affine in its weights, with a trace that does not depend on them. Where A is
+    singular, as it is at first, the solution is the one nearest to the initial weights.
+    """
+
+    needs = ("linear", "sums")
+
+    def __post_init__(self) -> None:
+        vars(self).update(vars(self.in_expectation()))  # as that rule has checked them
+
+    def init(self, params: Array) -> tuple[Sums, PyTree]:
+        sums = Sums(jnp.zeros(2 * params.shape, params.dtype), jnp.zeros_like(params), params)
+        return sums, self.in_expectation().init(params)[1]
+
+    def update(
+        self, value_fn: ValueFn, weights: Sums, trace: PyTree, t: Transition
+    ) -> tuple[Sums, PyTree]:
+        rule, start = self.in_expectation(), weights.start
+        b, next_trace = rule.update(value_fn, start, trace, t)
+        probes = start[:, None] + jnp.eye(len(start), dtype=start.dtype)
+        moved = jax.vmap(lambda w: rule.update(value_fn, w, trace, t)[0], 1, 1)(probes)
+        return Sums(b[:, None] - moved, b, jnp.zeros_like(start)), next_trace
+
+    def params(self, weights: Sums) -> Array:
+        return weights.start + jnp.linalg.pinv(weights.A, rtol=1e-10) @ weights.b
+
+
+class LSTD(LeastSquares):
+    """The solution of `OffPolicyTD`'s A and b, averaged over the data so far."""
+
+    lambda_: float = 0.0
+
+    def in_expectation(self) -> Rule:
+        return OffPolicyTD(self.lambda_)
+
+
+class EmphaticLSTD(LeastSquares):
+    """The solution of `EmphaticTD`'s A and b, averaged over the data so far."""
+
+    lambda_: float = 0.0
+    beta: float | None = None
+
+    def in_expectation(self) -> Rule:
+        return EmphaticTD(self.lambda_, self.beta)

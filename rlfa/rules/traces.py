@@ -1,0 +1,169 @@
+"""Semi-gradient rules with an eligibility trace.
+
+x is the gradient of the state's value, times its interest. A trace is stored already decayed, so
+it is 0 after an episode's end. With lambda 0 no trace is kept.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlfa import losses
+from rlfa.rule import Rule, Transition, ValueFn, check_range
+from rlfa.rules.from_loss import loss_direction
+from rlfa.settings import PyTree
+
+
+def times(factor: Array | float, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: factor * x, tree)
+
+
+def plus(trace: PyTree, tree: PyTree) -> PyTree:
+    """`trace + tree`, where no trace counts as 0."""
+    return tree if trace is None else jax.tree.map(jnp.add, trace, tree)
+
+
+def kept(trace: PyTree, decay: Array, z: PyTree) -> PyTree:
+    """What to store of `z`: its decayed self, or nothing if no trace is kept."""
+    return None if trace is None else times(decay, z)
+
+
+def error_and_gradient(value_fn: ValueFn, params: PyTree, t: Transition) -> tuple[Array, PyTree]:
+    value, gradient = jax.value_and_grad(value_fn)(params, t.obs)
+    return losses.td_error(value, t.reward, t.discount, value_fn(params, t.next_obs)), gradient
+
+
+class Decaying(Rule):
+    """A rule with a trace whose decay is set by the field that `_DECAY` names."""
+
+    _DECAY = "lambda_"
+    _MOST = 1.0
+
+    def __post_init__(self) -> None:
+        check_range(self, self._DECAY, self._MOST)
+        if isinstance(decay := getattr(self, self._DECAY), float) and decay == 0:
+            vars(self)[self._DECAY] = 0  # An int is structure, so this gets a loop with no trace.
+
+    def first_trace(self, params: PyTree) -> PyTree:
+        decay = getattr(self, self._DECAY)
+        return None if isinstance(decay, int) and decay == 0 else times(0, params)
+
+    def init(self, params: PyTree) -> tuple[PyTree, PyTree]:
+        return params, self.first_trace(params)
+
+
+class OffPolicyTD(Decaying):
+    """δ z, with z = rho (discount lambda z + x). At lambda 0, `losses.off_policy_td_loss`."""
+
+    lambda_: float = 0.0
+
+    def _ratio(self, t: Transition) -> Array | float:
+        return t.rho
+
+    def update(
+        self, value_fn: ValueFn, weights: PyTree, trace: PyTree, t: Transition
+    ) -> tuple[PyTree, PyTree]:
+        if trace is None:
+            t = t._replace(rho=jnp.asarray(self._ratio(t), t.rho.dtype))
+            return loss_direction(losses.off_policy_td_loss, value_fn, weights, t), None
+        delta, x = error_and_gradient(value_fn, weights, t)
+        z = times(self._ratio(t), plus(trace, times(t.interest, x)))
+        return times(delta, z), times(t.discount * self.lambda_, z)
+
+
+class TD(OffPolicyTD):
+    """`OffPolicyTD` with rho = 1, so it learns the behaviour's values. See `losses.td_loss`."""
+
+    def _ratio(self, t: Transition) -> float:
+        return 1.0
+
+
+class VTrace(OffPolicyTD):
+    """`OffPolicyTD` with rho clipped at 1, which moves the fixed point towards the behaviour's."""
+
+    def _ratio(self, t: Transition) -> Array:
+        return jnp.minimum(1, t.rho)
+
+
+class _Backup(Decaying):
+    """rho δ z, with a trace that holds no importance ratio."""
+
+    def _carry(self, t: Transition) -> Array:
+        raise NotImplementedError
+
+    def update(
+        self, value_fn: ValueFn, weights: PyTree, trace: PyTree, t: Transition
+    ) -> tuple[PyTree, PyTree]:
+        delta, x = error_and_gradient(value_fn, weights, t)
+        z = plus(trace, times(t.interest, x))
+        return times(t.rho * delta, z), kept(trace, t.discount * self._carry(t), z)
+
+
+class TreeBackup(_Backup):
+    """rho δ z, with z = discount lambda π z + x, where π is that of the previous action."""
+
+    lambda_: float = 0.0
+
+    def _carry(self, t: Transition) -> Array:
+        return self.lambda_ * t.target_prob
+
+
+class ABTD(_Backup):
+    """`TreeBackup` with min(xi, 1 / max(π, b)) in place of lambda."""
+
+    _DECAY, _MOST = "xi", float("inf")
+
+    xi: float = 0.0
+
+    def _carry(self, t: Transition) -> Array:
+        return jnp.minimum(self.xi, 1 / jnp.maximum(t.target_prob, t.behavior_prob)) * t.target_prob
+
+
+class EmphaticTD(Decaying):
+    """`OffPolicyTD` with x weighted by lambda + (1 - lambda) F, where F = 1 + discount rho F.
+
+    `beta`, if given, replaces a non-zero discount in F.
+    """
+
+    lambda_: float = 0.0
+    beta: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "beta", 1)
+
+    def init(self, params: PyTree) -> tuple[PyTree, PyTree]:
+        follow_on = jnp.zeros((), jax.tree.leaves(params)[0].dtype)
+        return params, (self.first_trace(params), follow_on)
+
+    def update(
+        self, value_fn: ValueFn, weights: PyTree, trace: PyTree, t: Transition
+    ) -> tuple[PyTree, PyTree]:
+        eligibility, follow_on = trace[0], trace[1] + t.interest
+        emphasis = self.lambda_ * t.interest + (1 - self.lambda_) * follow_on
+        delta, x = error_and_gradient(value_fn, weights, t)
+        z = times(t.rho, plus(eligibility, times(emphasis, x)))
+        fading = t.discount if self.beta is None else jnp.where(t.discount == 0, 0, self.beta)
+        trace = kept(eligibility, t.discount * self.lambda_, z), fading * t.rho * follow_on
+        return times(delta, z), trace
+
+
+class MonteCarlo(Rule):
+    """The sum of `OffPolicyTD`'s directions at lambda 1 over an episode, applied when it ends."""
+
+    needs = ("episodes", "plain_steps")
+
+    def init(self, params: PyTree) -> tuple[PyTree, PyTree]:
+        return params, (times(0, params), times(0, params))
+
+    def update(
+        self, value_fn: ValueFn, weights: PyTree, trace: PyTree, t: Transition
+    ) -> tuple[PyTree, PyTree]:
+        direction, eligibility = self.in_expectation().update(value_fn, weights, trace[0], t)
+        total = plus(trace[1], direction)
+        released = jax.tree.map(lambda x: jnp.where(t.ends, x, 0), total)
+        held = jax.tree.map(lambda x: jnp.where(t.ends, 0, x), total)
+        return released, (eligibility, held)
+
+    def in_expectation(self) -> Rule:
+        return OffPolicyTD(lambda_=1)

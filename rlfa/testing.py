@@ -1,0 +1,119 @@
+"""Checks for a researcher's own rule."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rlfa.errors import InputError, blame
+from rlfa.exact.probes import exactly, random_like, random_transitions
+from rlfa.lanes import lanewise, shared
+from rlfa.models.approximators import Approximator, Linear, linear_value, mlp
+from rlfa.rule import Rule, Transition
+from rlfa.settings import PyTree
+from rlfa.sweep.contract import check_learner
+from rlfa.sweep.learner import Learner
+from rlfa.sweep.optimizers import Optimizer
+
+__all__ = ["check_rule"]
+
+_TRIALS = 64
+
+
+def check_rule(rule: Rule, *, features: int = 5, outlives_episodes: bool = False) -> None:
+    """Raises `AssertionError`, with a list of faults, unless `rule` keeps the contract.
+
+    It checks that the direction and the trace keep their shapes and precision; that the rule
+    takes a network or says that it `needs` linear features; that float settings can be swept in one
+    compilation; that `update` is pure and finite; that it ignores the next observation where the
+    discount is 0; and that the trace does not outlive an episode.
+
+    Args:
+        rule: An instance, with settings at which all of its code runs.
+        features: The length of the observations to try.
+        outlives_episodes: Allow a trace that is meant to carry on, such as a running average.
+
+    >>> from rlfa import rules
+    >>> check_rule(rules.TDC(lambda_=0.5))
+    """
+    if not isinstance(rule, Rule):
+        raise AssertionError(f"{rule!r} is not an instance of a subclass of rlfa.Rule")
+    learner = Learner.of(rule, Optimizer(0.01))
+    with exactly():
+        faults = [*_shape_faults(learner, features)]
+        faults = faults or [*_behaviour_faults(learner.rule, features, outlives_episodes)]
+    if faults:
+        raise AssertionError("\n- ".join([f"{type(rule).__name__} breaks the contract:", *faults]))
+
+
+def _shape_faults(learner: Learner, features: int) -> Iterator[str]:
+    linear = Linear(np.zeros(features))
+    cases: list[tuple[str, Approximator, bool]] = [
+        ("", linear, True),
+        ("in float32, ", linear, False),
+    ]
+    if "linear" not in learner.rule.needs:
+        cases.append(('with a network (set `needs = ("linear",)` to refuse one), ', mlp(3), True))
+    for context, approximator, x64 in cases:
+        try:
+            with jax.enable_x64(x64):
+                check_learner(features, approximator, learner)
+        except InputError as error:
+            traced = "Tracer" in error.cause or "Concretization" in error.cause
+            advice = "; branch with jnp.where, as settings and data are traced" * traced
+            yield f"{context}{error}{advice}"
+            return
+
+
+def _behaviour_faults(rule: Rule, features: int, outlives_episodes: bool) -> Iterator[str]:
+    weights, trace = rule.init(jnp.zeros(features))
+    t = random_transitions(features, rule.samples, _TRIALS)
+    weights, trace, other_trace = (
+        _drawn(tree, seed) for seed, tree in enumerate((weights, trace, trace))
+    )
+
+    def update(*args: PyTree) -> PyTree:
+        return rule.update(linear_value, *args)
+
+    def traced_afresh() -> Callable[..., PyTree]:
+        return jax.jit(jax.vmap(functools.partial(update)))
+
+    batched = traced_afresh()
+    result = batched(weights, trace, t)
+    if not _same(result, traced_afresh()(weights, trace, t), equal_nan=True):
+        yield "update is not pure: the same arguments gave two results"
+        return
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(result)):
+        yield "update is not always finite; rho, the discount and the interest may each be 0"
+        return
+    try:
+        with blame("the sweep cannot run it"):
+            first = jax.tree.map(lambda x: x[0], (weights, trace, t, result))
+            if not _same(jax.jit(lanewise(update))(*shared(first[:3])), shared(first[3])):
+                yield "update gives another result when it is run on many seeds at once"
+    except InputError as error:
+        yield str(error)
+
+    ended: Transition = t._replace(discount=0 * t.discount, ends=t.ends | True)
+    after = batched(weights, trace, ended)
+    if not _same(after, batched(weights, trace, ended._replace(next_obs=-2 * t.next_obs))):
+        yield "update reads next_obs where the discount is 0; multiply it by the discount"
+    if not (outlives_episodes or _same(after[1], batched(weights, other_trace, ended)[1])):
+        yield "the trace outlives the episode; return it already multiplied by the discount"
+
+
+def _drawn(tree: PyTree, seed: int) -> PyTree:
+    """Random positive values for the floats in `tree`, and copies of the rest."""
+    tree = jax.tree.map(jnp.asarray, tree)
+    return jax.tree.map(
+        lambda x, drawn: np.abs(drawn) if x.dtype.kind == "f" else np.broadcast_to(x, drawn.shape),
+        tree,
+        random_like(tree, seed, _TRIALS, reach=1),
+    )
+
+
+def _same(one: PyTree, other: PyTree, equal_nan: bool = False) -> bool:
+    pairs = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
+    return all(np.allclose(x, y, rtol=1e-9, atol=1e-9, equal_nan=equal_nan) for x, y in pairs)
