@@ -73,6 +73,13 @@ def test_none_where_the_system_has_no_solution(reward):
     assert (point.status, point.weights, point.values, point.errors) == ("none", None, None, None)
 
 
+@pytest.mark.parametrize("initial_weight", [1e8, -1e8])
+def test_none_however_large_the_initial_weights(initial_weight):
+    problem = doubling(discount=5 / 6, reward=1, initial_weight=initial_weight)
+    point = exact.fixed_point(problem, rules.TD())
+    assert (point.status, point.weights) == ("none", None)
+
+
 @pytest.mark.parametrize("initial_weight", [0, 3, -7])
 def test_marginal_where_every_weight_is_a_solution(initial_weight):
     problem = doubling(discount=5 / 6, reward=0, initial_weight=initial_weight)
@@ -145,8 +152,9 @@ class TestHuberLoss:
         assert point.values == pytest.approx([2], abs=1e-8)
         assert point.rate == pytest.approx(1, abs=1e-8)
 
-    def test_is_as_unstable_as_td_near_zero_on_bairds_counterexample(self):
-        point = exact.fixed_point(problems.baird(initial_weights=[0.01] * 8), huber(1.0))
+    @pytest.mark.parametrize("start", [{"initial_weights": [0.01] * 8}, {}], ids=["near", "far"])
+    def test_is_as_unstable_as_td_on_bairds_counterexample(self, start):
+        point = exact.fixed_point(problems.baird(**start), huber(1.0))
         assert (point.status, point.local) == ("unstable", True)
         assert point.rate == pytest.approx(-0.239250, abs=5e-7)
         assert point.values == pytest.approx(np.zeros(7), abs=1e-8)

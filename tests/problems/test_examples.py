@@ -1,27 +1,15 @@
 """The built-in problems against closed forms, and against figures rounded as they are written."""
 
-from decimal import Decimal
-
+import jax
 import numpy as np
 import pytest
+from problems.rounding import exactly, rounds_to
 
 from rlfa import exact, problems, rules
+from rlfa.sweep import sample
 
 TD, OFF_POLICY_TD, TDE = rules.TD(), rules.OffPolicyTD(), rules.TDE()
 SINGLE, DOUBLE = rules.BESingleSample(), rules.BEDoubleSample()
-
-
-def exactly(expected):
-    return pytest.approx(expected, abs=1e-12)
-
-
-def rounds_to(figures):
-    """Within half a unit of each figure's last digit."""
-    each = [
-        pytest.approx(float(figure), abs=10.0 ** Decimal(figure).as_tuple().exponent / 2)
-        for figure in figures.split()
-    ]
-    return each if len(each) > 1 else each[0]
 
 
 class TestASplit:
@@ -141,6 +129,9 @@ class TestBaird:
             (TDE, "stable", "2.37436e-5"),
             (DOUBLE, "stable", "2.37436e-5"),
             (SINGLE, "stable", "1.66205e-4"),
+            (rules.GTD2(), "stable", "2.37451e-5"),
+            (rules.TDC(), "stable", "2.37732e-5"),
+            (rules.TDRC(), "stable", "8.50352e-4"),
         ],
     )
     def test_rates(self, rule, status, rate):
@@ -162,6 +153,28 @@ class TestBaird:
         for _ in range(1000):
             w = w + 0.01 * (system.b - system.A @ w)
         assert w.tolist() == rounds_to("114.4337 " * 6 + "6.8500 335.0012")
+
+    @staticmethod
+    def root_errors_after_1000_expected_steps(rule, step_size):
+        options = {"seeds": 1, "steps": 1000, "sampling": "expected", "precision": "float64"}
+        with jax.enable_x64(True):
+            errors = jax.device_get(sample(problems.baird(), rule, step_size, **options).errors)
+        return [errors[name][0, 0, -1] ** 0.5 for name in ("ve", "pbe")]
+
+    def test_expected_steps_of_tdc_give_the_books_figure(self):
+        errors = self.root_errors_after_1000_expected_steps(rules.TDC(eta=10.0), 0.005)
+        assert errors == rounds_to("1.93546 0.0073786")
+
+    def test_expected_steps_of_emphatic_td_give_the_books_figure(self):
+        assert self.root_errors_after_1000_expected_steps(rules.EmphaticTD(), 0.03)[0] < 1e-6
+
+    @pytest.mark.parametrize(
+        ("period", "status", "radius"), [(10, "unstable", "1.018918"), (100, "stable", "0.979797")]
+    )
+    def test_only_a_long_target_period_cures_off_policy_td(self, period, status, radius):
+        problem = problems.baird()
+        point = exact.fixed_point(problem, OFF_POLICY_TD, target_period=period, step_size=0.01)
+        assert (point.status, point.spectral_radius) == (status, rounds_to(radius))
 
 
 class TestRandomWalk:
@@ -201,3 +214,24 @@ class TestRandomWalk:
     def test_the_ve_minimum_of_dependent_features(self):
         values = self.DEPENDENT @ exact.minima(problems.random_walk(features="dependent"))["ve"]
         assert values.tolist() == rounds_to("-0.184386 0.133981 0.562543 0.819352 0.784875")
+
+    @pytest.mark.parametrize(
+        ("rule", "values"),
+        [
+            *(
+                (rule(), "-0.187546 0.097182 0.494581 0.738351 0.719203")
+                for rule in (rules.GTD, rules.GTD2, rules.TDC, rules.TDRC, rules.HTD)
+            ),
+            (rules.OffPolicyTD(0.5), "-0.190666 0.113436 0.528921 0.782614 0.755695"),
+            (rules.OffPolicyTD(1.0), "-0.184386 0.133981 0.562543 0.819352 0.784875"),
+            (rules.EmphaticTD(), "-0.163626 0.103857 0.539316 0.776226 0.787247"),
+        ],
+    )
+    def test_traces_and_emphasis_move_the_point_and_corrections_do_not(self, rule, values):
+        point = exact.fixed_point(problems.random_walk(features="dependent"), rule)
+        assert point.status == "stable"
+        assert point.values.tolist() == rounds_to(values)
+
+    def test_clipping_misses_the_true_values_even_with_a_table(self):
+        point = exact.fixed_point(problems.random_walk(), rules.VTrace())
+        assert point.values.tolist() == rounds_to("-0.457889 -0.024200 0.322751 0.600312 0.822361")
