@@ -1,0 +1,113 @@
+"""The documentation's code runs, and its tables name what the package has."""
+
+import dataclasses
+import importlib
+import re
+import shlex
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+import rlfa
+from rlfa.catalogue import METHODS, PROBLEMS
+from rlfa.config.arguments import Signature
+from rlfa.config.source import read
+from rlfa.config.study import Config, parse
+
+ROOT = Path(__file__).parent.parent
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def rows(page, heading):
+    """The table whose first column has this heading: each row's cells, by its first."""
+    tables = re.findall(rf"^\| {heading} \|.*\n\|-.*\n((?:\|.*\n)+)", text_of(page), re.MULTILINE)
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in tables[-1].splitlines()]
+    return {row[0].strip("`"): row[1:] for row in cells}
+
+
+def quoted(text):
+    return set(re.findall(r"`(\w+)`", text))
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch, cli):
+    """Does what a page's blocks in these languages say, in order, in an empty directory.
+
+    A block whose first line is a comment with a file's name is saved under that name.
+    """
+    module = types.ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", module)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def follow(page, *languages):
+        for block in re.finditer(r"^```(\w*)\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL):
+            language, code = block.groups()
+            if language not in languages:
+                continue
+            if name := re.match(r"# (\w+\.(?:py|yaml))\n", code):
+                Path(name[1]).write_text(code, encoding="utf-8")
+                importlib.invalidate_caches()
+            elif language == "python":
+                above = "\n" * block.string.count("\n", 0, block.start(2))  # for tracebacks
+                exec(compile(above + code, ROOT / page, "exec"), vars(module))
+            elif language == "yaml":
+                Path("example.yaml").write_text(code, encoding="utf-8")
+                assert parse(read("example.yaml")).methods
+            else:
+                for _, *args in map(shlex.split, code.splitlines()):
+                    result = cli(*args)
+                    assert result.exit_code == 0, result.output
+
+    return follow
+
+
+def test_the_tutorial_runs_and_gives_its_figures(follow):
+    follow("docs/tutorial.md", "python", "yaml", "bash")
+    results = rlfa.load("results/capped")
+    with results.data as data:
+        group = data["random_walk/CappedTD"]
+        pairs = zip(group["cap"].values, group["exact_ve"].values, strict=True)
+        found = {f"{cap:g}": f"{ve**0.5:.4f}" for cap, ve in pairs}
+    assert found == {cap: row[0] for cap, row in rows("docs/tutorial.md", "`cap`").items()}
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_a_pages_python_runs(page, follow):
+    follow(page, "python")
+
+
+def test_the_example_configs_are_accepted(follow):
+    follow("docs/config.md", "python", "yaml")
+
+
+def test_the_table_of_methods_has_every_method_and_setting():
+    found = {name: quoted(row[1]) for name, row in rows("docs/methods.md", "Name").items()}
+    makers = {name: getattr(rlfa.rules, entry.attribute) for name, entry in METHODS.items()}
+    assert found == {name: set(Signature(make).defaults) for name, make in makers.items()}
+
+
+def test_the_table_of_problems_has_every_problem_and_option():
+    table = rows("docs/problems.md", "Name")
+    assert table.keys() == PROBLEMS.keys()
+    for name, (_, discount, options, _) in table.items():
+        defaults = Signature(getattr(rlfa.problems, PROBLEMS[name].attribute)).defaults
+        assert float(discount) == defaults["discount"], name
+        assert defaults.keys() - {"discount", "initial_weights"} <= quoted(options), name
+
+
+def test_every_config_key_has_a_row():
+    for field in dataclasses.fields(Config):
+        assert f"\n| `{field.name}` |" in text_of("docs/config.md")
+
+
+def test_the_table_of_public_names_is_complete():
+    table = rows("docs/python.md", "Module")
+    modules = {name.removeprefix("rlfa.") for name in table}
+    for name, (names,) in table.items():
+        assert quoted(names) == set(importlib.import_module(name).__all__) - modules
