@@ -1,0 +1,110 @@
+"""A step that touches only the active features is the dense step, and is taken only then."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from rlfa import problems, rules
+from rlfa.exact.probes import works_through_values
+from rlfa.models import bases
+from rlfa.models.features import DenseFeatures
+from rlfa.sweep import Optimizer, Schedule, plan, sample, sampling
+
+TABLE = problems.random_mdp(states=40)
+TILES = TABLE.with_features(bases.tiles(TABLE, 12, tilings=3))
+
+
+class Normalised(rules.OffPolicyTD):
+    def update(self, value_fn, weights, trace, t):
+        direction, trace = super().update(value_fn, weights, trace, t)
+        return direction / (t.obs @ t.obs), trace
+
+
+class Planned(Exception):
+    """Carries a sweep's loop out, before it is compiled."""
+
+
+@pytest.fixture
+def is_sparse(monkeypatch):
+    """Whether `sample` would take sparse steps with these arguments."""
+
+    def stop(*args):
+        raise Planned(plan.plan(*args)[0])
+
+    def ask(*args, **keywords):
+        with monkeypatch.context() as patch:
+            patch.setattr(sampling, "plan", stop)
+            with pytest.raises(Planned) as raised, jax.enable_x64(True):
+                sample(*args, seeds=2, steps=10, **keywords)
+        return raised.value.args[0].sparse
+
+    return ask
+
+
+@pytest.mark.parametrize(
+    ("problem", "rule"),
+    [
+        pytest.param(TABLE, rules.OffPolicyTD(), id="table, one sample"),
+        pytest.param(TABLE, rules.BEDoubleSample(), id="table, two samples"),
+        pytest.param(TILES, rules.BEDoubleSample(), id="tiles, two samples"),
+        pytest.param(TILES, rules.TDC(eta=2.0), id="tiles, two sets of weights"),
+    ],
+)
+def test_the_sparse_step_equals_the_dense_one(problem, rule, is_sparse, monkeypatch):
+    def sweep():
+        with jax.enable_x64(True):
+            options = {"seeds": 2, "steps": 400, "record_every": 200, "precision": "float64"}
+            return jax.device_get(sample(problem, rule, [0.01, 0.03], **options))
+
+    assert is_sparse(problem, rule)
+    sparse = sweep()
+    monkeypatch.setattr(plan, "_features", lambda job: DenseFeatures.of(job.problem.features))
+    assert not is_sparse(problem, rule)
+    dense = sweep()
+
+    assert not dense.diverged.any()
+    assert np.abs(dense.weights).max(axis=-1).min() > 0.01
+    np.testing.assert_allclose(sparse.weights, dense.weights, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(sparse.values, dense.values, rtol=0, atol=1e-12)
+    for name, errors in dense.errors.items():
+        np.testing.assert_allclose(sparse.errors[name], errors, rtol=1e-10)
+
+
+@pytest.mark.parametrize("rule", [rules.TDE(), rules.GTD2(), rules.EmphaticTD()], ids=repr)
+def test_a_rule_that_reads_only_values_is_recognised(rule):
+    assert works_through_values(rule)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [rules.TDRC(), rules.GTD(), rules.TD(0.5), rules.ProximalGTD2(lookahead=0.1), Normalised()],
+    ids=repr,
+)
+def test_a_rule_that_reads_or_moves_more_than_values_is_recognised(rule):
+    assert not works_through_values(rule)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"step_size": Optimizer(0.01, optax.adam)},
+        {"step_size": Optimizer(0.01, optax.sgd, {"momentum": 0.9})},
+        {"target_period": 5},
+        {"batch_size": 2},
+        {"sampling": "expected"},
+    ],
+    ids=["adam", "momentum", "target_period", "batch", "expected"],
+)
+def test_a_step_that_may_move_other_weights_is_dense(keywords, is_sparse):
+    assert not is_sparse(TABLE, rules.OffPolicyTD(), **keywords)
+
+
+def test_a_schedule_keeps_the_step_sparse(is_sparse):
+    schedule = Schedule(optax.cosine_decay_schedule, {"init_value": 0.1, "decay_steps": 10})
+    assert is_sparse(TABLE, rules.OffPolicyTD(), Optimizer(schedule))
+
+
+def test_every_swept_setting_must_allow_the_sparse_step(is_sparse):
+    assert is_sparse(TABLE, rules.TDRC(beta=np.array([0.0, 0.0])))
+    assert not is_sparse(TABLE, rules.TDRC(beta=np.array([0.0, 1.0])))
