@@ -1,4 +1,4 @@
-# With too few features, each objective has its own minimum.
+# Too few features: each objective has its own minimum.
 #
 # Three features for five states. off_policy_td ends nearest to the true values, be_double_sample
 # a little further away, and tde far off, with values that are much too flat.
