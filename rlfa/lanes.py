@@ -8,6 +8,7 @@ An array "in lanes" has two more trailing axes than it has in one run, `[..., se
 Either has length 1 where the array is the same along it.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,7 +27,7 @@ _ELEMENTWISE = frozenset(
     "stop_gradient sub tanh".split()
 )
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-_LONGEST_SUM = 16
+_PIECE, _MOST_PIECES = 16, 32
 _SMALL_MATRIX = 256  # Below this a call to a matrix library costs more than it saves.
 
 
@@ -55,6 +56,16 @@ def shared(tree: PyTree) -> PyTree:
 def spread(tree: PyTree, lanes: tuple[int, ...]) -> PyTree:
     """Gives each lane its own copy of arrays that are in lanes."""
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-2], *lanes)), tree)
+
+
+def stored(x: Array) -> Array:
+    """`x`, written to memory and not worked out again by each operation that reads it.
+
+    XLA fuses cheap operations into their readers, even where that repeats them many times. It does
+    not do so with a sum, and LLVM later removes this one.
+    """
+    first = jnp.arange(2).reshape(2, *[1] * x.ndim) == 0
+    return jnp.where(first, x, 0).sum(axis=0, dtype=x.dtype)
 
 
 def matvec(matrix: Any, vector: Any) -> Any:
@@ -130,14 +141,20 @@ def _broadcast(x: Array, shape: Sequence[int], axes: Sequence[int]) -> Array:
 def _sum(x: Array, axes: Sequence[int]) -> Array:
     """Sums in pieces short enough for LLVM to unroll, so that it vectorises across the lanes."""
     for axis in sorted(axes, reverse=True):
-        length = x.shape[axis]
-        piece = max(_LONGEST_SUM, math.ceil(length / 32))
-        pieces = [
-            jax.lax.slice_in_dim(x, i, min(i + piece, length), axis=axis).sum(axis, x.dtype)
-            for i in range(0, max(length, 1), piece)
-        ]
-        x = sum(pieces[1:], pieces[0])
+        rest = []
+        while (length := x.shape[axis]) > _MOST_PIECES * _PIECE:  # Fold it into a shorter one.
+            x, tail = jnp.split(x, [length - length % _PIECE], axis)
+            rest += _pieces(tail, axis) if tail.size else []
+            x = x.reshape(*x.shape[:axis], _PIECE, -1, *x.shape[axis + 1 :]).sum(axis, x.dtype)
+        x = functools.reduce(jnp.add, _pieces(x, axis) + rest)
     return x
+
+
+def _pieces(x: Array, axis: int) -> list[Array]:
+    length = x.shape[axis]
+    starts = range(0, max(length, 1), _PIECE)
+    parts = (jax.lax.slice_in_dim(x, i, min(i + _PIECE, length), axis=axis) for i in starts)
+    return [part.sum(axis, x.dtype) for part in parts]
 
 
 def _dot(left: Array, right: Array, dimension_numbers: Any) -> Array:
@@ -162,13 +179,7 @@ def _dot(left: Array, right: Array, dimension_numbers: Any) -> Array:
 
 
 def _once(x: Array, shape: Sequence[int]) -> Array:
-    """`x`, computed once before it is broadcast to `shape`, not again for each copy.
-
-    XLA fuses cheap operations into their reader even where that repeats them for every feature.
-    It does not do so with a sum, and LLVM later removes this one.
-    """
+    """`x`, computed once before it is broadcast to `shape`, not again for each copy."""
     few_copies = math.prod(shape) < 3 * math.prod(x.shape[:-2])
-    if few_copies or x.size == 1 or not jnp.issubdtype(x.dtype, jnp.floating):
-        return x
-    first = jnp.arange(2).reshape(2, *[1] * x.ndim) == 0
-    return jnp.where(first, x, 0).sum(axis=0)
+    cheap = few_copies or x.size == 1 or not jnp.issubdtype(x.dtype, jnp.floating)
+    return x if cheap else stored(x)

@@ -3,7 +3,10 @@
 import os
 from typing import Any
 
-_SMALL_LOOPS = "xla_cpu_small_while_loop_byte_threshold"
+_PROCESS_OPTIONS = (
+    f"xla_cpu_small_while_loop_byte_threshold={2**40}",  # A whole loop becomes one kernel.
+    "-force-vector-interleave=2",  # Two vectors at a time, so that 32 lanes need no inner loop.
+)
 
 # Given to each compilation for a CPU. A loop that holds a library fusion, or an operation that XLA
 # has split over threads, is not compiled into one kernel. rlfa keeps the cores busy with blocks.
@@ -15,14 +18,15 @@ CPU_COMPILER_OPTIONS: dict[str, Any] = {
 
 
 def configure() -> None:
-    """Lets XLA compile a whole learning loop into one CPU kernel. Call it before JAX computes.
+    """Sets up XLA's CPU compiler for long loops of small steps. Call it before JAX computes.
 
-    This is the one setting that XLA takes only from the environment, so it holds for the whole
-    process. The command line calls it. Results are the same without it, to rounding.
+    XLA takes these options only from the environment, so they hold for the whole process. The
+    command line calls this. Results are the same without it, to rounding.
     """
     flags = os.environ.get("XLA_FLAGS", "")
-    if _SMALL_LOOPS not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_extra_options={_SMALL_LOOPS}={2**40}"
+    if "--xla_backend_extra_options" not in flags:  # The user's own choice stands.
+        options = ",".join(_PROCESS_OPTIONS)
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_extra_options={options}"
 
 
 def cores() -> int:

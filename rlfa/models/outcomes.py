@@ -1,5 +1,6 @@
 """Everything that can follow each state, as tables that compiled code reads."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +58,14 @@ class Outcomes(Settings):
             interest=problem.interest,
         )
 
+    def compacted(self) -> "Outcomes":
+        """For drawing transitions: a field that is the same everywhere shrinks to one number."""
+        fields = {name: getattr(self, name)[self.probability > 0] for name in _DRAWN}
+        fields["interest"] = self.interest
+        return dataclasses.replace(
+            self, **{k: x[:1] for k, x in fields.items() if (x == x[0]).all()}
+        )
+
     @property
     def width(self) -> int:
         return self.probability.shape[1]
@@ -94,4 +103,6 @@ def observed(transition: Transition, observe: Callable[[Array], Array]) -> Trans
 
 def lookup(table: Array, index: Array) -> Array:
     """`table.ravel()[index]`, for indices known to be in range."""
+    if table.size == 1:
+        return jnp.broadcast_to(table.reshape(()), index.shape)
     return jnp.ravel(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

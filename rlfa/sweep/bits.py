@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rlfa.lanes import stored
 from rlfa.models.outcomes import lookup
 from rlfa.settings import Settings
 
@@ -27,7 +28,7 @@ class Purpose(enum.IntEnum):
 
 def bits(seed: Array, purpose: Purpose, step: Array, sample: Array | int) -> Array:
     """32 random bits for each element of the broadcast arguments, which are uint32."""
-    return threefry((seed, jnp.uint32(purpose)), (step, jnp.uint32(sample)))[0]
+    return stored(threefry((seed, jnp.uint32(purpose)), (step, jnp.uint32(sample)))[0])
 
 
 def keys(seeds: Array, purpose: Purpose) -> Array:

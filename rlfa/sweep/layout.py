@@ -56,7 +56,7 @@ def _cpu_lanes(shape: Shape) -> tuple[int, int]:
     """Seeds fill the lanes while the weights are few. Gathering many features for each is slow."""
     few_settings = shape.settings <= 4
     in_lanes = shape.kind == "narrow" or (
-        shape.kind == "wide" and few_settings and shape.state <= 256
+        shape.kind == "wide" and few_settings and shape.state <= 64
     )
     if shape.seeds > 4 and in_lanes:
         return _even(shape.settings, 128 // shape.state), _LANES

@@ -21,7 +21,7 @@ from rlfa.rule import Transition
 from rlfa.settings import PyTree, Settings
 from rlfa.sweep.bits import Purpose, keys
 from rlfa.sweep.learner import Learner, Target
-from rlfa.sweep.scoring import flat, has_diverged, on_tangent
+from rlfa.sweep.scoring import flat, has_diverged, on_tangent, watched
 from rlfa.sweep.streams import Stream
 
 LEARNING = "learning"  # names the innermost loop in the compiled program
@@ -40,7 +40,7 @@ class Run(NamedTuple):
     trace: PyTree
     optimizer_state: PyTree
     target: Target | None
-    peak: Array  # the largest value, in size, of a state that a step has left
+    passed: Array  # how many steps have left a state whose value was past the limit
 
 
 class Tile(NamedTuple):
@@ -99,7 +99,7 @@ class Loop(Settings):
 
         def group(learner: Learner, run: Run) -> dict[str, Array]:
             params, values = self._read(learner, run)
-            diverged = has_diverged(run.weights, values, run.peak)
+            diverged = has_diverged(run.weights, values, run.passed)
             return {"weights": flat(params), "values": values, "diverged": diverged}
 
         return self._map_groups(group, learners, tile.runs)
@@ -131,24 +131,24 @@ class Loop(Settings):
         direction, trace = self.stream.step(update, run.weights, run.trace, drawn)
         apply = functools.partial(lanewise(Learner.apply), learner)
         weights, state, target = apply(run.weights, run.optimizer_state, run.target, direction)
-        return Run(weights, trace, state, target, self._peak(learner, run, drawn))
+        return Run(weights, trace, state, target, self._watch(learner, run, drawn))
 
-    def _peak(self, learner: Learner, run: Run, drawn: Transition | None) -> Array:
+    def _watch(self, learner: Learner, run: Run, drawn: Transition | None) -> Array:
         """XLA shares this value with the rule's own, so watching it costs little."""
         if "sums" in learner.rule.needs:  # It has no values until it is solved.
-            return run.peak
+            return run.passed
         if drawn is None:
-            return jnp.maximum(run.peak, jnp.abs(self._read(learner, run)[1]).max(axis=0))
+            return watched(run.passed, jnp.abs(self._read(learner, run)[1]).max(axis=0))
         value = lanewise(lambda learner, w, obs: self.approximator.value(learner.params(w), obs))
         obs = drawn.obs[0] if drawn.obs.ndim > 3 else drawn.obs  # the first of a batch
-        return jnp.maximum(run.peak, jnp.abs(value(learner, run.weights, obs)))
+        return watched(run.passed, value(learner, run.weights, obs))
 
     def _sparse_step(self, learner: Learner, run: Run, t: Transition) -> Run:
         values, small = self.features.restrict(run.weights, t)
         direction, trace = self._direction(learner, values, None, run.trace, small)
         change, state = lanewise(Learner.change)(learner, values, run.optimizer_state, direction)
-        peak = jnp.maximum(run.peak, jnp.abs(lanewise(Learner.params)(learner, values)[0]))
-        return Run(self.features.add(run.weights, t, change), trace, state, None, peak)
+        passed = watched(run.passed, lanewise(Learner.params)(learner, values)[0])
+        return Run(self.features.add(run.weights, t, change), trace, state, None, passed)
 
     def _direction(self, learner: Learner, *args: PyTree) -> tuple[PyTree, PyTree]:
         value_fn = self.approximator.value
@@ -162,7 +162,7 @@ class Loop(Settings):
         (params, values), objectives = self._read(learner, run), self.objectives
         if isinstance(self.approximator, Network):
             objectives = on_tangent(objectives, self.approximator, params, self.features.table)
-        diverged = has_diverged(run.weights, values, run.peak)
+        diverged = has_diverged(run.weights, values, run.passed)
         # Infinity, unlike NaN, is not skipped by anyone's mean.
         errors = [jnp.where(diverged, jnp.inf, error) for error in objectives.errors(values)]
         record = dict(zip(ERRORS, errors, strict=True))

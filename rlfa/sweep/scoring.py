@@ -18,11 +18,16 @@ MAX_TANGENT_WORK = 10**8
 """The most of states x states x parameters for which a network's PBE is computed."""
 
 
-def has_diverged(weights: PyTree, values: Array, peak: Array) -> Array:
+def watched(passed: Array, value: Array) -> Array:
+    """`passed`, plus 1 where `value` is past the limit. A sum is cheaper here than a selection."""
+    return passed + (jnp.abs(value) > DIVERGED_ABOVE)
+
+
+def has_diverged(weights: PyTree, values: Array, passed: Array) -> Array:
     """In lanes: whether a weight is not finite, or a value is or has been past the limit."""
-    checks = [jnp.abs(x) <= DIVERGED_ABOVE for x in (values, peak)]
+    checks = [passed == 0, jnp.abs(values) <= DIVERGED_ABOVE]
     checks += map(jnp.isfinite, jax.tree.leaves(weights))
-    return ~functools.reduce(jnp.logical_and, [x.reshape(-1, *peak.shape).all(0) for x in checks])
+    return ~functools.reduce(jnp.logical_and, [x.reshape(-1, *passed.shape).all(0) for x in checks])
 
 
 def flat(params: PyTree) -> Array:

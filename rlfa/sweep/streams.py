@@ -80,19 +80,14 @@ class Trajectory(_Drawn):
 
     def draw(self, seeds: Array, position: Array, steps: Array, count: Array) -> tuple[Any, Array]:
         def walk(state: Array, chance: tuple[Array, Any]) -> tuple[Array, Array]:
-            pick = self.outcome.pick(state, chance[0])
-            return self.outcomes.following(pick, chance[1] if self.episodic else 0), pick
+            picks = self.outcome.pick(state, chance[0])
+            return self.outcomes.following(picks[0], chance[1] if self.episodic else 0), picks
 
-        steps = steps[:, None]
-        restarts = self._fresh(seeds, steps + 1) if self.episodic else None
-        last, first = jax.lax.scan(
-            walk, position, (bits(seeds, Purpose.OUTCOME, steps, 0), restarts)
-        )
-        states, picks = jax.lax.div(first, jnp.int32(self.outcomes.width)), first[:, None]
-        if self.samples > 1:
-            others = jnp.arange(1, self.samples, dtype=jnp.uint32)[:, None]
-            chance = bits(seeds, Purpose.OUTCOME, steps[:, None], others)
-            picks = jnp.concatenate([picks, self.outcome.pick(states[:, None], chance)], axis=1)
+        sample = jnp.arange(self.samples, dtype=jnp.uint32)[:, None]
+        chances = bits(seeds, Purpose.OUTCOME, steps[:, None, None], sample)
+        restarts = self._fresh(seeds, steps[:, None] + 1) if self.episodic else None
+        last, picks = jax.lax.scan(walk, position, (chances, restarts))
+        states = jax.lax.div(picks[:, 0], jnp.int32(self.outcomes.width))
         position = jnp.where(count < len(steps), states[jnp.minimum(count, len(steps) - 1)], last)
         return self.outcomes.transition(states, picks), position
 
@@ -167,7 +162,7 @@ def make_stream(problem: Problem, sampling: Sampling, samples: int, batch_size: 
     if sampling == "trajectory" and problem.has_own_weighting:
         cause = "a trajectory cannot follow the problem's own weighting; use iid or expected"
         raise InputError(cause, "sampling")
-    outcomes = Outcomes.of(problem, problem.behavior)
+    outcomes = Outcomes.of(problem, problem.behavior).compacted()
     fresh = problem.start if sampling == "trajectory" else problem.visits
     origins = np.flatnonzero(fresh).astype(np.int32)
     tables = outcomes, Choice.of(outcomes.probability), origins, Choice.of(fresh[None, origins])
