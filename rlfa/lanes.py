@@ -27,7 +27,7 @@ _ELEMENTWISE = frozenset(
     "stop_gradient sub tanh".split()
 )
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-_PIECE, _MOST_PIECES = 16, 32
+_PIECE, _MOST_PIECES = 16, 8
 _SMALL_MATRIX = 256  # Below this a call to a matrix library costs more than it saves.
 
 
@@ -145,7 +145,7 @@ def _sum(x: Array, axes: Sequence[int]) -> Array:
         while (length := x.shape[axis]) > _MOST_PIECES * _PIECE:  # Fold it into a shorter one.
             x, tail = jnp.split(x, [length - length % _PIECE], axis)
             rest += _pieces(tail, axis) if tail.size else []
-            x = x.reshape(*x.shape[:axis], _PIECE, -1, *x.shape[axis + 1 :]).sum(axis, x.dtype)
+            x = x.reshape(*x.shape[:axis], -1, _PIECE, *x.shape[axis + 1 :]).sum(axis + 1, x.dtype)
         x = functools.reduce(jnp.add, _pieces(x, axis) + rest)
     return x
 

@@ -61,7 +61,7 @@ def state_shapes(rule: Rule, features: int) -> tuple[PyTree, PyTree]:
 
 def is_affine_in_trace(rule: Rule, features: int) -> bool:
     """Whether the mean trace can stand for the trace in an expected update."""
-    with exactly(), jax.ensure_compile_time_eval():
+    with exactly(), jax.core.eval_context():
         weights, trace = state_shapes(rule, features)
         if not all(jnp.issubdtype(x.dtype, jnp.floating) for x in jax.tree.leaves(trace)):
             return False
@@ -84,7 +84,7 @@ def works_through_values(rule: Rule) -> bool:
     only through those values. A ridge, a vector trace or a step scaled by |x| all break this.
     """
     features = rule.samples + 6
-    with exactly(), jax.ensure_compile_time_eval():
+    with exactly(), jax.core.eval_context():
         try:
             weights, trace = state_shapes(rule, features)
             vectors = all(x.shape == (features,) for x in jax.tree.leaves(weights))

@@ -4,6 +4,7 @@ import collections
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from rlfa import exact
 from rlfa.config.methods import Setting
@@ -31,6 +32,8 @@ class Solutions(NamedTuple):
     by_seed: bool
 
 
+# The matrices are small, and on a busy machine BLAS's threads only wait for each other.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def solve_case(study: Study, case: Case) -> Solutions:
     by_seed = case.problem.draw_features is not None
     reason = None

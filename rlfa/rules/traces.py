@@ -159,7 +159,7 @@ class MonteCarlo(Rule):
     def update(
         self, value_fn: ValueFn, weights: PyTree, trace: PyTree, t: Transition
     ) -> tuple[PyTree, PyTree]:
-        direction, eligibility = self.in_expectation().update(value_fn, weights, trace[0], t)
+        direction, eligibility = OffPolicyTD(lambda_=1).update(value_fn, weights, trace[0], t)
         total = plus(trace[1], direction)
         released = jax.tree.map(lambda x: jnp.where(t.ends, x, 0), total)
         held = jax.tree.map(lambda x: jnp.where(t.ends, 0, x), total)
