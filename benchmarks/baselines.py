@@ -2,7 +2,7 @@
 
     python benchmarks/baselines.py jax|numpy WORKLOAD STEPS
 
-It prints JSON: the speed, the compile time, and the mean final values at the first step size.
+It prints JSON: the speed, the compile time, and the mean final values at the first setting.
 """
 
 import json
@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 import numpy as np
-from workloads import DISCOUNT, SOLID, STATES, WORKLOADS, Workload
+from workloads import DISCOUNT, SOLID, STATES, WORKLOADS, Collision, Workload
 
 BEHAVIOR = np.tile([1 - SOLID, SOLID], (STATES, 1))
 RHO = np.tile([0, 1 / SOLID], (STATES, 1))
@@ -51,15 +51,64 @@ def plain_jax(work: Workload, steps: int) -> dict[str, Any]:
         over_seeds = jax.vmap(learn, (0, None))
         return jax.vmap(over_seeds, (None, 0))(keys, np.float32(work.step_sizes))
 
-    keys = jax.random.split(jax.random.key(0), work.seeds)
+    timing, weights = _timed(sweep, work.seeds, work.settings * steps)
+    return timing | _values(weights[0] @ work.features.T)
+
+
+def collision_jax(work: Collision, steps: int) -> dict[str, Any]:
+    """The same, for a rule with a trace. Each seed has the features that rlfa draws for it."""
+    import jax
+    import jax.numpy as jnp
+
+    from rlfa.problems import collision
+
+    problem = collision()
+    features = np.float32([problem.for_seed(seed).features for seed in range(work.seeds)])
+
+    def learn(key: Any, x: Any, step_size: Any, decay: Any) -> Any:
+        def step(carry: tuple[Any, ...], _: None) -> tuple[Any, None]:
+            w, h, z, follow_on, state, key = carry
+            key, turning, restarting = jax.random.split(key, 3)
+            turns = (state >= 4) & jax.random.bernoulli(turning)
+            rho, ends = jnp.where(state < 4, 1.0, 2.0 * ~turns), turns | (state == 7)
+            after = jnp.where(ends, jax.random.randint(restarting, (), 0, 4), state + 1)
+            discount, now, then = 0.9 * ~ends, x[state], x[after]
+            delta = ((state == 7) & ~turns) + discount * (w * then).sum() - (w * now).sum()
+            if work.method == "tdc":
+                z = rho * (z + now)
+                w += step_size * (delta * z - discount * (1 - decay) * (z * h).sum() * then)
+                h += step_size * (delta * z - (h * now).sum() * now)
+            else:
+                z = rho * (z + (decay + (1 - decay) * (follow_on + 1)) * now)
+                w, follow_on = w + step_size * delta * z, discount * rho * (follow_on + 1)
+            return (w, h, discount * decay * z, follow_on, after, key), None
+
+        key, first = jax.random.split(key)
+        carry = *jnp.zeros((3, 6)), jnp.float32(0), jax.random.randint(first, (), 0, 4), key
+        return x @ jax.lax.scan(step, carry, length=steps)[0][0]
+
+    sizes, decays = (np.float32(x).ravel() for x in np.meshgrid(work.step_sizes, work.lambdas))
+
+    def sweep(keys: Any) -> Any:
+        over_seeds = jax.vmap(learn, (0, 0, None, None))
+        return jax.vmap(over_seeds, (None, None, 0, 0))(keys, features, sizes, decays)
+
+    timing, values = _timed(sweep, work.seeds, len(sizes) * steps)
+    return timing | _values(values[0])
+
+
+def _timed(sweep: Any, seeds: int, updates_per_seed: int) -> tuple[dict[str, float], np.ndarray]:
+    import jax
+
+    keys = jax.random.split(jax.random.key(0), seeds)
     began = time.perf_counter()
     compiled = jax.jit(sweep).lower(keys).compile()
     compile_seconds = time.perf_counter() - began
     jax.block_until_ready(compiled(keys))
     began = time.perf_counter()
-    weights = np.asarray(compiled(keys))
-    speed = work.seeds * work.settings * steps / (time.perf_counter() - began)
-    return _result(work, speed, compile_seconds, weights[0])
+    result = np.asarray(compiled(keys))
+    speed = seeds * updates_per_seed / (time.perf_counter() - began)
+    return {"updates_per_second": speed, "compile_seconds": compile_seconds}, result
 
 
 def numpy_loop(work: Workload, steps: int, seeds: int = 16) -> dict[str, Any]:
@@ -80,20 +129,17 @@ def numpy_loop(work: Workload, steps: int, seeds: int = 16) -> dict[str, Any]:
             w -= 1e-3 * ratios * gradient
             state = after[0]
         finals.append(w)
-    return _result(work, seeds * steps / (time.perf_counter() - began), 0, np.array(finals))
+    speed = seeds * steps / (time.perf_counter() - began)
+    return {"updates_per_second": speed} | _values(np.array(finals) @ work.features.T)
 
 
-def _result(work: Workload, speed: float, compile_seconds: float, weights: Any) -> dict[str, Any]:
-    values = weights @ work.features.T
-    return {
-        "updates_per_second": speed,
-        "compile_seconds": compile_seconds,
-        "values": values.mean(axis=0).tolist(),
-        "values_sem": (values.std(axis=0, ddof=1) / len(values) ** 0.5).tolist(),
-    }
+def _values(values: np.ndarray) -> dict[str, Any]:
+    sem = values.std(axis=0, ddof=1) / len(values) ** 0.5
+    return {"values": values.mean(axis=0).tolist(), "values_sem": sem.tolist()}
 
 
 if __name__ == "__main__":
     program, name, steps = sys.argv[1:]
-    baseline = {"jax": plain_jax, "numpy": numpy_loop}[program]
-    print(json.dumps(baseline(WORKLOADS[name], int(steps))))
+    work = WORKLOADS[name]
+    in_jax = collision_jax if isinstance(work, Collision) else plain_jax
+    print(json.dumps({"jax": in_jax, "numpy": numpy_loop}[program](work, int(steps))))

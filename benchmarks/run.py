@@ -2,10 +2,12 @@
 
     python benchmarks/run.py [--rounds N] [PART ...]
 
-A part is a workload's name, `memory` or `scaling`. Every program runs alone in a new process.
+A part is a workload's name, `memory`, `scaling`, `sparse`, `solve` or `study`. Every program runs
+alone in a new process.
 """
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -19,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from workloads import WORKLOADS
+from workloads import WORKLOADS, Workload
 
 STEPS = 20_000
 BASELINE_STEPS = 2_000  # The baselines' speed does not depend on the steps.
@@ -37,13 +39,23 @@ def measure(*arguments: object) -> dict[str, Any]:
     return json.loads(output) | {"wall": time.perf_counter() - began, "megabytes": megabytes}
 
 
-def rlfa_run(config: dict[str, Any]) -> dict[str, Any]:
-    """The real command, with its files and figures. Returns its first result and its costs."""
+def command(verb: str, config: dict[str, Any] | str) -> dict[str, Any]:
+    """The real command, with its files and figures, on a config or the name of a shipped one."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "config.json")
         path.write_text(json.dumps(config))
-        summary = measure("-m", "rlfa", "run", path, "--out", Path(folder, "out"), "--json")
-    return summary | summary["run"] | summary["problems"][0]["results"][0]["sampled"]
+        out = ["--out", Path(folder, "out")] if verb == "run" else []
+        return measure(
+            "-m", "rlfa", verb, config if isinstance(config, str) else path, *out, "--json"
+        )
+
+
+def rlfa_run(config: dict[str, Any] | str) -> dict[str, Any]:
+    """A run's costs, and its first sampled result."""
+    summary = command("run", config)
+    run = summary["run"]
+    run["updates_per_second"] = run["updates"] / run["sample_seconds"]
+    return summary | summary["problems"][0]["results"][0]["sampled"] | run
 
 
 def baseline(program: str, name: str) -> dict[str, Any]:
@@ -54,8 +66,9 @@ def compare(name: str, rounds: int) -> None:
     """Alternates rlfa and plain JAX, so that each ratio is taken under the same load."""
     work = WORKLOADS[name]
     pairs = [(rlfa_run(work.config(STEPS)), baseline("jax", name)) for _ in range(rounds)]
-    loop, ours = baseline("numpy", name), rlfa_run(work.config(BASELINE_STEPS))
-    for other in (pairs[0][1], loop):
+    loops = [baseline("numpy", name)] if isinstance(work, Workload) else []
+    ours = rlfa_run(work.config(BASELINE_STEPS))
+    for other in (pairs[0][1], *loops):
         gap = np.abs(np.subtract(ours["values"], other["values"]))
         if np.any(gap > 6 * np.hypot(ours["values_sem"], other["values_sem"]) + 1e-4):
             sys.exit(f"{name}: a baseline ends elsewhere: {ours['values']}, {other['values']}")
@@ -67,19 +80,37 @@ def compare(name: str, rounds: int) -> None:
     row(
         name,
         *(f"{median(side, 'updates_per_second') / 1e6:,.1f}" for side in (0, 1)),
-        f"{loop['updates_per_second'] / 1e6:.2f}",
+        f"{loops[0]['updates_per_second'] / 1e6:.2f}" if loops else "",
         f"{statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})",
         f"{median(0, 'compile_seconds'):.1f}, {median(1, 'compile_seconds'):.1f}",
     )
 
 
-def costs(title: str, configs: dict[str, dict[str, Any]]) -> None:
+def costs(title: str, configs: dict[str, Any]) -> None:
     heading(title, "sampling, s", "M updates/s", "compiling, s", "whole command, s", "peak MB")
     for name, config in configs.items():
         run = rlfa_run(config)
         speed = f"{run['updates_per_second'] / 1e6:,.1f}"
         times = f"{run['compile_seconds']:.1f}", f"{run['wall']:.1f}"
         row(name, f"{run['sample_seconds']:.2f}", speed, *times, f"{run['megabytes']:.0f}")
+
+
+def solving() -> None:
+    problems = {
+        "Taxi, tabular": {"gymnasium": "Taxi-v4"},
+        "random_mdp, 10,000 x 100": {"name": "random_mdp", "states": 10_000, "features": 100},
+    }
+    methods = {
+        "the five losses": ["td", "off_policy_td", "tde", "be_single_sample", "be_double_sample"],
+        "tdc, lambda 0.9": [{"name": "tdc", "lambda": 0.9}],
+        "emphatic_td, lambda 0.9": [{"name": "emphatic_td", "lambda": 0.9}],
+    }
+    heading("`rlfa solve`", "methods", "whole command, s", "peak MB")
+    for problem, method in itertools.product(problems, methods):
+        run = command("solve", {"problem": problems[problem], "methods": methods[method]})
+        if any(r["exact"]["status"] == "unavailable" for r in run["problems"][0]["results"]):
+            sys.exit(f"{problem} was not solved for {method}")
+        row(problem, method, f"{run['wall']:.1f}", f"{run['megabytes']:.0f}")
 
 
 def heading(*cells: str) -> None:
@@ -93,7 +124,7 @@ def row(*cells: str) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, "memory", "scaling"]
+    known = [*WORKLOADS, "memory", "scaling", "sparse", "solve", "study"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3, help="pairs of runs for each ratio")
@@ -108,10 +139,21 @@ def main() -> None:
         for name in names:
             compare(name, arguments.rounds)
     if "memory" in parts:
-        costs(f"{10 * STEPS:,} steps", {n: w.config(10 * STEPS) for n, w in WORKLOADS.items()})
+        longer = {name: WORKLOADS[name].config(10 * STEPS) for name in ("grid", "seeds", "wide")}
+        costs(f"{10 * STEPS:,} steps", longer)
     if "scaling" in parts:
         sizes = [WORKLOADS["seeds"]._replace(seeds=10**power) for power in range(6)]
         costs("seeds", {f"{work.seeds:,}": work.config(STEPS) for work in sizes})
+    if "sparse" in parts:
+        sweep = {"methods": ["td"], "seeds": 256, "steps": 500_000, "record_every": 500_000}
+        tables = {
+            f"{n:,}": sweep | {"problem": {"name": "random_mdp", "states": n}} for n in (50, 5000)
+        }
+        costs("states of a table", tables)
+    if "solve" in parts:
+        solving()
+    if "study" in parts:
+        costs("config", {"collision_study": "collision_study"})
 
 
 if __name__ == "__main__":

@@ -58,8 +58,35 @@ class Workload(NamedTuple):
         return {"problem": problem, "methods": [method], "seeds": self.seeds, "steps": steps}
 
 
-WORKLOADS = {
+class Collision(NamedTuple):
+    """One method's share of the Collision study: every step size with every lambda above 0."""
+
+    method: str
+    seeds: int = 50
+    step_sizes: tuple[float, ...] = tuple(2.0**-power for power in (8, *range(8), *range(9, 19)))
+    lambdas: tuple[float, ...] = (
+        0.1,
+        0.2,
+        0.3,
+        0.5,
+        0.75,
+        0.875,
+        0.9,
+        15 / 16,
+        31 / 32,
+        63 / 64,
+        1,
+    )
+
+    def config(self, steps: int) -> dict[str, Any]:
+        method = {"name": self.method, "lambda": self.lambdas, "step_size": self.step_sizes}
+        return {"problem": "collision", "methods": [method], "seeds": self.seeds, "steps": steps}
+
+
+WORKLOADS: dict[str, Any] = {
     "grid": Workload("tde", seeds=512, settings=32),
     "seeds": Workload("be_double_sample", seeds=4096, settings=1),
     "wide": Workload("tde", seeds=512, settings=32, extra_features=120),
+    "tdc": Collision("tdc"),
+    "emphatic_td": Collision("emphatic_td"),
 }
