@@ -45,6 +45,8 @@ class Flow:
         check_solvable(problem)
         self.problem, self.rule = problem, rule
         weights, trace = jax.device_get(_init(rule, problem.initial_weights))
+        if jax.tree.leaves(trace):
+            check_trace(problem, rule)
         leaves, self._structure = jax.tree.flatten(weights)
         self._shapes = [leaf.shape for leaf in leaves]
         self.start = np.concatenate([leaf.ravel() for leaf in leaves], dtype=np.float64)
@@ -54,10 +56,8 @@ class Flow:
         self.span = scipy.linalg.block_diag(
             *(feature_span(problem) if confined else np.eye(x.size) for confined, x in spans)
         )
-        if jax.tree.leaves(trace):
-            check_trace(problem, rule)
 
-        expectation = Expectation.of(problem, rule.samples)
+        expectation = _expectation(problem, rule.samples)
         work = len(expectation.picks) * len(self.start) ** 2
         self._large = work > _LARGE
         self._tabulate = self._large and works_through_values(rule)
@@ -65,7 +65,7 @@ class Flow:
             raise UnavailableError(f"it needs {work:.2g} operations; the limit is {MAX_WORK:.0e}")
         table = sparse.eye_array(len(problem.states)) if self._tabulate else None
         features = DenseFeatures.of(problem.features) if table is None else SparseFeatures.of(table)
-        self._inputs = jax.device_put((expectation, features, rule))
+        self._inputs = expectation, jax.device_put(features), rule
         self._traces = jax.tree.map(
             lambda x: np.broadcast_to(x[..., None, None], (len(problem.states), *x.shape, 1, 1)),
             trace,
@@ -118,6 +118,11 @@ def check_trace(problem: Problem, rule: Rule) -> None:
         raise UnavailableError(
             "the rule is not affine in its trace, so the mean trace is not enough"
         )
+
+
+@functools.lru_cache(maxsize=2)
+def _expectation(problem: Problem, samples: int) -> Expectation:
+    return jax.device_put(Expectation.of(problem, samples))
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """Learns facts about a rule by trying it on random transitions, with weights of every size."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax import Array
 
 from rlfa.models.approximators import linear_value
 from rlfa.rule import Rule, Transition
-from rlfa.settings import PyTree
+from rlfa.settings import PyTree, key_of
 
 _TRIALS = 256
 
@@ -59,6 +60,20 @@ def state_shapes(rule: Rule, features: int) -> tuple[PyTree, PyTree]:
     return jax.eval_shape(lambda rule: rule.init(jnp.zeros(features)), rule)
 
 
+def _remembered(probe: Callable[..., bool]) -> Callable[..., bool]:
+    """A study asks about the same rule for every problem, and for every seed's features."""
+    answers: dict[Hashable, bool] = {}
+
+    @functools.wraps(probe)
+    def ask(rule: Rule, *args: int) -> bool:
+        if (key := (key_of(rule), args)) not in answers:
+            answers[key] = probe(rule, *args)
+        return answers[key]
+
+    return ask
+
+
+@_remembered
 def is_affine_in_trace(rule: Rule, features: int) -> bool:
     """Whether the mean trace can stand for the trace in an expected update."""
     with exactly(), jax.core.eval_context():
@@ -77,6 +92,7 @@ def _midpoint_agrees(rule: Rule, weights: PyTree, one: PyTree, other: PyTree, t:
     return _vanishes(lambda a, b, c: a + b - 2 * c, first, second, middle)
 
 
+@_remembered
 def works_through_values(rule: Rule) -> bool:
     """Whether the rule does to any features what it does to a table of its states' values.
 

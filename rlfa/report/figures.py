@@ -46,8 +46,11 @@ def draw(summary: Entry, data: Any, directory: Path) -> None:
 
 
 def _curves(title: str, series: list[_Series]) -> Figure:
-    key: dict[str, Any] = {"mean over seeds": {}, "stable fixed point": {"linestyle": "--"}}
-    key["10% to 90% of seeds"] = {"linewidth": 8, "alpha": 0.2}
+    key: dict[str, Any] = {"mean over seeds": {}}
+    if any(s.result["exact"]["status"] == "stable" for s in series):
+        key["stable fixed point"] = {"linestyle": "--"}
+    if any(map(_has_band, series)):
+        key["10% to 90% of seeds"] = {"linewidth": 8, "alpha": 0.2}
     figure = _figure(title, series, key, height=6)
     grid = figure.subplots(2, 2, sharex=True)
     for axes, error in zip(grid.flat, ERRORS, strict=True):
@@ -57,27 +60,47 @@ def _curves(title: str, series: list[_Series]) -> Figure:
     return figure
 
 
+def _has_band(s: _Series) -> bool:
+    return not s.result["sampled"]["diverged"] and any(s.result["sampled"]["values_sem"])
+
+
+def _scale(axes: Axes, means: list[np.ndarray], limits: list[float]) -> float:
+    """Sets the vertical axis, and returns its top. A curve that runs away flattens no other."""
+    points = np.concatenate([*means, limits])
+    points = points[np.isfinite(points) & (points > 0)]
+    if not points.size:
+        return 1
+    starts = np.array([*limits, *(mean[0] for mean in means)])
+    level = starts[np.isfinite(starts)].max(initial=0) or np.median(points)
+    top = min(points.max(), 1e4 * level)
+    if top <= 5 * level:
+        axes.set_ylim(-0.03 * top, 1.05 * top)
+        return top
+    # Logarithmic, but for a short linear part that keeps a limit of 0 in view.
+    linear = 10 ** math.floor(math.log10(np.clip(points.min(), 1e-3 * level, level)))
+    axes.set_yscale("symlog", linthresh=linear)
+    axes.set_ylim(-0.2 * linear, 1.3 * top)
+    return top
+
+
 def _error_panel(axes: Axes, error: str, series: list[_Series]) -> None:
     means = [np.sqrt(s.data[f"mean_{error}"].values) for s in series]
     stable = [s for s in series if s.result["exact"]["status"] == "stable"]
     limits = [math.sqrt(s.result["exact"]["errors"][error]) for s in stable]
-    # A curve that runs away leaves through the top, and does not flatten the others.
-    level = max(x for x in (0, *limits, *(mean[0] for mean in means)) if x < np.inf)
-    peaks = [mean.max() for mean in means]
-    heights = [peak if peak <= 10 * level else 1.5 * level for peak in peaks]
-    top = max([level, *heights]) or max(x for x in (0, *peaks) if x < np.inf) or 1
-    axes.set_ylim(-0.03 * top, 1.05 * top)
-
+    beyond = 1e3 * _scale(axes, means, limits)
+    if all(np.isnan(mean[0]) for mean in means):
+        axes.text(0.5, 0.5, "too large to compute", ha="center", transform=axes.transAxes)
     # Later curves are thinner, so that one which lies on an earlier one does not hide it.
     for s, mean, width in zip(series, means, np.linspace(3, 1.2, len(series)), strict=True):
-        steps, seeds = s.data["step"].values, np.sqrt(s.data[error][:_BAND_SEEDS].values)
-        band = np.minimum(np.quantile(seeds, [0.1, 0.9], axis=0, method="nearest"), 1e3 * top)
-        axes.fill_between(steps, *band, color=s.colour, alpha=0.2, linewidth=0)
-        axes.plot(steps, np.minimum(mean, 1e3 * top), color=s.colour, linewidth=width)
-    for s, limit in zip(stable, limits, strict=True):  # Equal limits take turns along one line.
-        sharing = [
-            t.name for t, x in zip(stable, limits, strict=True) if abs(x - limit) < top / 200
-        ]
+        steps = s.data["step"].values
+        axes.plot(steps, np.minimum(mean, beyond), color=s.colour, linewidth=width)
+        if _has_band(s):
+            band = np.quantile(np.sqrt(s.data[error][:_BAND_SEEDS].values), [0.1, 0.9], axis=0)
+            axes.fill_between(steps, *band, color=s.colour, alpha=0.2, linewidth=0)
+    heights = [axes.transLimits.transform(axes.transScale.transform((0, x)))[1] for x in limits]
+    for s, limit, height in zip(stable, limits, heights, strict=True):
+        # Equal limits take turns along one line.
+        sharing = [t.name for t, y in zip(stable, heights, strict=True) if abs(y - height) < 0.005]
         dashes = (6 * sharing.index(s.name), (4, 6 * len(sharing) - 4))
         axes.axhline(limit, color=s.colour, linewidth=1.1, linestyle=dashes, zorder=1)
     axes.set_ylabel(f"root {error.upper()}")

@@ -19,7 +19,14 @@ def comparison(summary: Entry) -> Iterator[RenderableType]:
     """For each problem: where each method ends, its values by state, and any notes."""
     for problem in summary["problems"]:
         notes = list(problem["notes"])
-        rows = [row for results in by_method(problem) for row in _shown(results, notes)]
+        rows = [row for results in by_method(problem) for row in _shown(results)]
+        if "sampled" in rows[0][1] and len(rows) < len(problem["results"]):
+            diverging = sum(result["sampled"]["diverged"] > 0 for result in problem["results"])
+            notes.append(
+                f"a method with over {_MOST_SETTINGS} settings is shown at its best, by area under "
+                f"root VE; summary.json has all {len(problem['results']):,}, of which "
+                f"{diverging:,} had diverged runs"
+            )
         yield Text(problem_name(problem, summary["problems"]), style="bold")
         yield _outcomes(rows)
         yield ""
@@ -34,7 +41,7 @@ def comparison(summary: Entry) -> Iterator[RenderableType]:
         yield ""
 
 
-def _shown(results: list[Entry], notes: list[str]) -> list[tuple[str, Entry]]:
+def _shown(results: list[Entry]) -> list[tuple[str, Entry]]:
     if "sampled" not in results[0]:  # Many settings share one fixed point.
         results = [
             r for i, r in enumerate(results) if not i or r["exact"] != results[i - 1]["exact"]
@@ -42,11 +49,6 @@ def _shown(results: list[Entry], notes: list[str]) -> list[tuple[str, Entry]]:
     shown = results
     if "sampled" in results[0] and len(results) > _MOST_SETTINGS:
         shown = [results[best(results)]]
-        diverging = sum(result["sampled"]["diverged"] > 0 for result in results)
-        notes.append(
-            f"{results[0]['label']}: the best of {len(results)} settings by area under root VE "
-            f"({diverging} had diverged runs); summary.json has them all"
-        )
     return [(result_name(result, results), result) for result in shown]
 
 

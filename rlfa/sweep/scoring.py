@@ -15,7 +15,7 @@ from rlfa.settings import PyTree
 DIVERGED_ABOVE = 1e12
 
 MAX_TANGENT_WORK = 10**8
-"""The most of states x parameters x the smaller of the two, for which a network's PBE is computed."""
+"""The most of states x parameters x the smaller of the two, for a network's PBE."""
 
 
 def watched(passed: Array, value: Array) -> Array:
