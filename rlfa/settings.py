@@ -22,7 +22,7 @@ def _is_static(value: Any) -> bool:
 class Settings:
     """Makes each subclass a frozen dataclass and a pytree.
 
-    Floats and arrays are leaves, so a sweep over them compiles once. Integers, booleans, strings
+    Floats are leaves, so a sweep over them compiles once. Integers, booleans, strings
     and functions are part of the structure, and each value of one compiles anew.
     `__post_init__` runs only when the class is called, so it may check concrete values.
     """

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rlfa.config import user_code
 from rlfa.config.arguments import Signature, product, swept
 from rlfa.errors import InputError, unknown
 from rlfa.models import approximators, bases
@@ -18,7 +17,7 @@ class Approximation(NamedTuple):
     shown: Any  # as the config gives it
     basis: Callable[[Problem], Any] | None = None  # features in place of the problem's own
     network: Network | None = None
-    identity: str = ""  # of the network
+    is_own: bool = False  # whether the network is the user's
 
 
 def parse_approximators(value: Any) -> list[Approximation]:
@@ -40,8 +39,7 @@ _KINDS: dict[str, Callable[..., Any]] = {
 
 def _parse(entry: Any) -> list[Approximation]:
     if callable(entry):
-        identity = repr(entry) + user_code.digest(entry)
-        return [Approximation(type(entry).__name__, None, Network.of(entry), identity)]
+        return [Approximation(type(entry).__name__, None, Network.of(entry), True)]
     if entry in ("linear", "tabular"):
         return [Approximation(entry, bases.tabular if entry == "tabular" else None)]
     if not isinstance(entry, dict) or not entry:
@@ -58,5 +56,5 @@ def _parse(entry: Any) -> list[Approximation]:
 
 def _choice(kind: str, values: dict[str, Any]) -> Approximation:
     if kind == "mlp":
-        return Approximation(values, None, _mlp(None, **values), str(values))
+        return Approximation(values, None, _mlp(None, **values))
     return Approximation(values, lambda problem: _KINDS[kind](problem, **values))

@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 import pydantic
 
@@ -86,7 +86,12 @@ class Signature:
 
     def value(self, key: str, value: Any) -> Any:
         name = self._parameters[key].name if key in self else key
-        return checked(self._hints.get(name, Any), value)
+        # With no annotation to go by, a flag or a number as the default still rules out a text.
+        default = self.defaults.get(key)
+        implied = bool if type(default) is bool else float if type(default) is float else Any
+        annotation = self._hints.get(name, implied if isinstance(value, str | list) else Any)
+        is_tuple = isinstance(value, list) and get_origin(annotation) is tuple
+        return checked(annotation, tuple(value) if is_tuple else value)
 
     def alternatives(self, key: str, value: Any) -> list[Any]:
         """The checked values that `value` sweeps over. A vector is never swept."""
@@ -130,7 +135,7 @@ def named(entry: Any, kind: str) -> dict[str, Any]:
     if isinstance(entry, str):
         return {"name": entry}
     if not isinstance(entry, dict):
-        raise InputError(f"a {kind} is a name or a mapping, not {entry!r:.60}")
+        raise InputError(f"the {kind} must be a name or a mapping, not {entry!r:.60}")
     return entry
 
 

@@ -1,6 +1,7 @@
 """The config key `methods`."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
@@ -46,7 +47,7 @@ class _Kind(NamedTuple):
 
     name: str
     reference: str
-    digest: str
+    is_own: bool  # whether the code is the user's
     signature: Signature
     make: Callable[..., Rule]
     extra: tuple[str, ...] = ()  # keys that it takes beside its signature's
@@ -91,6 +92,8 @@ def _parse(entry: Any, inherited: dict[str, Any], directory: Path) -> Method:
     ):  # Its own settings stand unless the entry's do.
         fields = (field.name for field in dataclasses.fields(instance) if field.init)  # type: ignore[arg-type]
         own = {name.removesuffix("_"): getattr(instance, name) for name in fields}
+        for key in (key for key, value in own.items() if getattr(value, "ndim", 0)):
+            raise InputError("is an array; a vector setting must be a tuple of floats", key)
         entry = {"rule": type(instance)} | own | {k: v for k, v in entry.items() if k != "rule"}
     with under(head):
         kind = {"name": _built_in, "loss": _loss, "rule": _rule}[head](entry[head], directory)
@@ -123,13 +126,13 @@ def _setting(kind: _Kind, values: dict[str, Any]) -> Setting:
         learner = Learner.of(rule, optimizers.build(step_size, optimizer), period and float(period))
     identity = {
         "method": kind.name,
-        "code": kind.digest,
+        "code": kind.is_own,  # The study puts a digest in place of True.
         "settings": kind.signature.changed(own),
         "step_size": step_size,
         "optimizer": optimizers.identity(optimizer),
         "target_period": period,
     }
-    shown = {key: value for key, value in values.items() if (key, value) != ("optimizer", PLAIN)}
+    shown = {key: value for key, value in values.items() if key != "optimizer" or value != PLAIN}
     return Setting(shown, learner, identity)
 
 
@@ -137,7 +140,7 @@ def _built_in(name: Any, directory: Path) -> _Kind:
     if checked(str, name) not in METHODS:
         raise unknown("method", name, METHODS)
     rule = getattr(rules, METHODS[name].attribute)
-    return _Kind(name, name, "", Signature(rule), rule, steps="sums" not in rule.needs)
+    return _Kind(name, name, False, Signature(rule), rule, steps="sums" not in rule.needs)
 
 
 def _loss(reference: Any, directory: Path) -> _Kind:
@@ -145,12 +148,14 @@ def _loss(reference: Any, directory: Path) -> _Kind:
     with blame(f"{code.name} cannot be called as off_policy_td_loss is"):
         inspect.signature(code.value).bind_partial(*range(5))
 
+    function = functools.partial(code.value)  # A new object is traced anew, with today's globals.
+
     def make(samples: Any = 1, **settings: Any) -> Rule:
         with under("samples"):
-            return rules.FromLoss(code.value, optimizers.as_leaves(settings), checked(int, samples))
+            return rules.FromLoss(function, optimizers.as_leaves(settings), checked(int, samples))
 
     signature = Signature(code.value, skip=5, typed=False)
-    return _Kind(code.name, code.reference, code.digest, signature, make, ("samples",))
+    return _Kind(code.name, code.reference, True, signature, make, ("samples",))
 
 
 def _rule(reference: Any, directory: Path) -> _Kind:
@@ -161,4 +166,5 @@ def _rule(reference: Any, directory: Path) -> _Kind:
         signature, steps = Signature(code.value), "sums" not in code.value.needs
     for key in filter(signature.__contains__, (*_HEADS, *_COMMON, "label")):
         raise InputError(f"{code.name} has a setting {key!r}, which is one of rlfa's own keys")
-    return _Kind(code.name, code.reference, code.digest, signature, code.value, steps=steps)
+    fresh = type(code.name, (code.value,), {})  # A new class is traced anew, with today's globals.
+    return _Kind(code.name, code.reference, True, signature, fresh, steps=steps)

@@ -21,7 +21,12 @@ def step_sizes(value: Any) -> list[Any]:
     def expand(item: Any) -> list[Any]:
         if not isinstance(item, dict):
             return [checked(_StepSize, item)]
-        return _expand(item, "schedule", _schedule)
+        schedules = _expand(item, "schedule", _schedule)
+        for schedule in schedules:
+            for key in (k for k, x in schedule.items() if k.endswith("value")):
+                with under(key):
+                    checked(_StepSize | None, schedule[key])
+        return schedules
 
     return swept("step_size", value, expand)
 
@@ -59,7 +64,7 @@ def _argument(value: Any) -> Any:
         return [_argument(item) for item in value]
     if not isinstance(value, dict):
         return as_leaves(value)
-    settings = {int(k) if k.isdecimal() else k: _argument(v) for k, v in value.items()}
+    settings = {int(float(k)) if k[:1].isdecimal() else k: _argument(v) for k, v in value.items()}
     if "schedule" not in settings:
         return settings
     return Schedule(_schedule(settings.pop("schedule"))[0], settings)  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ from rlfa import problems
 from rlfa.catalogue import PROBLEMS
 from rlfa.config.approximators import Approximation, parse_approximators
 from rlfa.config.arguments import Signature, checked, named, product, swept
+from rlfa.config.programs import network_digest
 from rlfa.errors import InputError, under, unknown
 from rlfa.models.approximators import Approximator, Linear, Network
 from rlfa.models.problem import Problem
@@ -52,7 +53,10 @@ def _approximated(case: Case, choice: Approximation) -> Case:
         case.problem.with_features(choice.basis(case.problem)) if choice.basis else case.problem
     )
     options = case.options | ({} if choice.shown == "linear" else {"approximator": choice.shown})
-    return Case(case.name, options, problem, choice.network, choice.identity)
+    identity = str(choice.shown) if choice.network else ""
+    if choice.network and choice.is_own:
+        identity = network_digest(choice.network, problem.features.shape[1])
+    return Case(case.name, options, problem, choice.network, identity)
 
 
 def _check_count(count: int) -> None:

@@ -16,6 +16,7 @@ from rlfa.config import optimizers
 from rlfa.config.arguments import Signature
 from rlfa.config.methods import Method, parse_methods
 from rlfa.config.problems import Case, parse_problems
+from rlfa.config.programs import rule_digest
 from rlfa.config.source import Source
 from rlfa.errors import InputError, under
 from rlfa.sweep.contract import check_needs, fix, fixed_leaves
@@ -112,6 +113,7 @@ def parse(source: Source) -> Study:
             for case, alike in itertools.product(cases, _by_structure(method)):
                 check_needs(case.problem, case.approximator, method.settings[alike[0]].learner)
             _make_traceable(cases[0], method)
+            _identify_code(cases[0], method)
     return study
 
 
@@ -140,3 +142,13 @@ def _make_traceable(case: Case, method: Method) -> None:
         fixed = fixed_leaves(features, case.approximator, settings[positions[0]].learner)
         for i in positions:
             settings[i] = settings[i]._replace(learner=fix(settings[i].learner, fixed))
+
+
+def _identify_code(case: Case, method: Method) -> None:
+    for alike in ([method.settings[i] for i in positions] for positions in _by_structure(method)):
+        if alike[0].identity["code"]:
+            code = rule_digest(
+                alike[0].learner.rule, case.approximator, case.problem.features.shape[1]
+            )
+            for setting in alike:
+                setting.identity["code"] = code

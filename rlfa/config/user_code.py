@@ -1,8 +1,7 @@
-"""Finds a user's own loss or rule, and says which version of it ran."""
+"""Finds a user's own loss or rule."""
 
 import hashlib
 import importlib
-import inspect
 import sys
 import types
 from pathlib import Path
@@ -15,15 +14,17 @@ class UserCode(NamedTuple):
     value: Any
     name: str
     reference: str  # as a config in any directory would name it
-    digest: str  # of the file that defines it
 
 
 def find(reference: Any, directory: Path) -> UserCode:
     """`file.py:name` beside the config, `package.module:name`, or the object itself."""
     if not isinstance(reference, str):
-        owner = reference if hasattr(reference, "__name__") else type(reference)
+        owner = getattr(reference, "func", reference)  # of a partial
+        owner = owner if hasattr(owner, "__name__") else type(owner)
         name = owner.__name__
-        return UserCode(reference, name, f"{owner.__module__}:{name}", digest(reference))
+        return UserCode(reference, name, f"<Python object {name}>")
+    if reference.startswith("<Python object"):
+        raise InputError("was given as an object from Python; name its file, as in file.py:name")
     home, _, name = reference.rpartition(":")
     if not home or not name:
         raise InputError(f"must look like file.py:name or package.module:name, not {reference!r}")
@@ -34,14 +35,13 @@ def find(reference: Any, directory: Path) -> UserCode:
         source = path.read_bytes()
         with blame(f"{home} cannot be run"):
             module = _execute(path, source)
-        home, version = str(path), hashlib.sha256(source).hexdigest()
+        home = str(path)
     else:
         with blame(f"{home} cannot be imported"):
             module = importlib.import_module(home)
-        version = digest(getattr(module, name, module))
     if not hasattr(module, name):
         raise unknown("name", name, [n for n in vars(module) if not n.startswith("_")])
-    return UserCode(getattr(module, name), name, f"{home}:{name}", version)
+    return UserCode(getattr(module, name), name, f"{home}:{name}")
 
 
 def _execute(path: Path, source: bytes) -> types.ModuleType:
@@ -54,15 +54,3 @@ def _execute(path: Path, source: bytes) -> types.ModuleType:
     finally:
         sys.path.remove(str(path.parent))
     return module
-
-
-def digest(value: Any) -> str:
-    """Of the object's own source and what it has captured. Without a source, of its identity."""
-    try:
-        captured = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-        text = inspect.getsource(value if hasattr(value, "__name__") else type(value)) + repr(
-            captured
-        )
-    except (OSError, TypeError):
-        text = repr(value)
-    return hashlib.sha256(text.encode()).hexdigest()

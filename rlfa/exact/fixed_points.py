@@ -9,14 +9,14 @@ import scipy.linalg
 from rlfa.errors import UnavailableError
 from rlfa.exact.flow import Flow
 from rlfa.exact.linearise import affine_matrix, newton, value_scale, weight_scale
-from rlfa.exact.objectives import errors, feature_size
+from rlfa.exact.objectives import errors, feature_condition, feature_size
 from rlfa.exact.probes import exactly
 from rlfa.exact.target_networks import log_radius
 from rlfa.models.problem import Problem
 from rlfa.rule import Rule
 
 _ZERO = 1e-10  # A rate below this share of the features' size counts as 0.
-_ROUNDING = 1e-14  # A singular value below this share of the matrix's size is rounding error.
+_WELL_SCALED = 1e4  # Up to this condition of the features, a tiny singular value is the rule's.
 
 
 class LinearSystem(NamedTuple):
@@ -132,7 +132,7 @@ def _solution(flow: Flow, matrix: np.ndarray, basis: np.ndarray) -> np.ndarray |
     slack = 1e-7 * max(
         size * value_scale(flow.problem), 1e-6 * size * float(np.linalg.norm(unmoved))
     )
-    if (found := _settle(basis.T @ matrix @ basis, b, start, size, slack)) is None:
+    if (found := _settle(flow, basis.T @ matrix @ basis, b, start, slack)) is None:
         return None
     point = unmoved + basis @ found
     limit = (
@@ -172,16 +172,25 @@ def _eigenvalues(matrix: np.ndarray, basis: np.ndarray) -> np.ndarray:
 
 
 def _settle(
-    matrix: np.ndarray, b: np.ndarray, start: np.ndarray, size: float, slack: float
+    flow: Flow, matrix: np.ndarray, b: np.ndarray, start: np.ndarray, slack: float
 ) -> np.ndarray | None:
     """A solution of matrix @ y = b, or None. Among many, the one that learning reaches."""
-    if not len(b) or np.linalg.svd(matrix, compute_uv=False)[-1] > _ZERO * size:
+    size, singular = feature_size(flow.problem), np.linalg.svd(matrix, compute_uv=False)
+    if not len(b) or singular[-1] > _ZERO * size:
         return np.linalg.solve(matrix, b)
+    rounding = flow.precision * max(singular[0], size)
+    if feature_condition(flow.problem) > _WELL_SCALED:
+        if singular[-1] > 100 * rounding:
+            return np.linalg.solve(matrix, b)
+        raise UnavailableError(
+            "the features or the weighting span so many orders of size that a very slow direction "
+            "cannot be told from a singular one"
+        )
     left, singular, right = np.linalg.svd(matrix)
     along = left.T @ b
     if np.linalg.norm(along[singular <= _ZERO * size]) > slack:
         return None
-    kept = singular > _ROUNDING * max(singular[0], size)
+    kept = singular > rounding
     shortest = right[kept].T @ (along[kept] / singular[kept])
     idle, conserved = right[~kept].T, left[:, ~kept].T
     shift = scipy.linalg.pinv(conserved @ idle, atol=1e-8) @ conserved @ (start - shortest)

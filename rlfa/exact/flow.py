@@ -28,6 +28,7 @@ MAX_WORK = 2 * 10**11
 """The most of cases x weights x weights, for a rule that does not work through values."""
 
 _LANES = 32
+_SETTLED = 4e-15  # the relative change at which a mean trace has stopped
 _LARGE = 10**7  # cases x weights x weights, from which it pays to work through values, on threads
 _TRACE_WORK = 3 * 10**10  # numbers that may be touched while the mean trace settles
 
@@ -37,13 +38,14 @@ class Flow:
 
     Attributes:
         start: The initial weights.
+        precision: The relative error of the directions so far. A slow trace makes it larger.
         span: An orthonormal basis of the weights that matter. Each array of weights that has one
             entry for each feature is confined to the span of the weighted states' features.
     """
 
     def __init__(self, problem: Problem, rule: Rule) -> None:
         check_solvable(problem)
-        self.problem, self.rule = problem, rule
+        self.problem, self.rule, self.precision = problem, rule, 1e-14
         weights, trace = jax.device_get(_init(rule, problem.initial_weights))
         if jax.tree.leaves(trace):
             check_trace(problem, rule)
@@ -95,8 +97,9 @@ class Flow:
 
     def _tile(self, points: np.ndarray) -> np.ndarray:
         with exactly():
-            direction, traces, settled = _directions(*self._arguments(points))
-        if not settled:
+            direction, traces, rounds = _directions(*self._arguments(points))
+        self.precision = max(self.precision, _SETTLED * int(rounds))
+        if rounds < 0:
             raise UnavailableError("the mean trace grows without bound, or settles too slowly")
         if all(trace.shape[-2] == 1 for trace in jax.tree.leaves(traces)):
             self._traces = traces  # They do not depend on the weights.
@@ -134,7 +137,7 @@ def _init(rule: Rule, params: Array) -> PyTree:
 def _directions(
     expectation: Expectation, features: Any, rule: Rule, weights: PyTree, traces: PyTree
 ) -> tuple[PyTree, PyTree, Array]:
-    """The direction at the long-run mean traces; those traces; and whether they were found."""
+    """The direction at the long-run mean traces; those traces; and `_settle`'s rounds."""
     rule = shared(rule)
     lifted = functools.partial(lanewise(lambda rule, *x: rule.update(linear_value, *x)), rule)
 
@@ -148,19 +151,22 @@ def _directions(
 
     visit = tabular if isinstance(features, SparseFeatures) else summing(update, weights)
     zero = jax.tree.map(jnp.zeros_like, weights)
-    traces, settled = _settle(expectation, visit, zero, traces)
+    traces, rounds = _settle(expectation, visit, zero, traces)
     direction, _ = expectation.step(visit, zero, traces)
     direction = lanewise(lambda rule, step: rule.scale(step))(rule, direction)
-    return spread(direction, (_LANES, 1)), traces, settled
+    return spread(direction, (_LANES, 1)), traces, rounds
 
 
 def _settle(
     expectation: Expectation, visit: Any, zero: PyTree, traces: PyTree
 ) -> tuple[Any, Array]:
-    """Steps the mean traces until they stop changing. Unlike a solver, this fails if none exist."""
+    """Steps the mean traces until they stop changing. Unlike a solver, this fails if none exist.
+
+    Returns them and the number of rounds that it took, or -1.
+    """
     leaves = jax.tree.leaves(traces)
     if not leaves:
-        return traces, jnp.array(True)
+        return traces, jnp.array(0)
     for _ in leaves:  # A trace gets a lane for each set of weights only if it depends on them.
         shapes = jax.eval_shape(functools.partial(expectation.first_trace, visit, zero), traces)
         traces = jax.tree.map(
@@ -184,5 +190,7 @@ def _settle(
         return count + 1, new, jnp.stack(jax.tree.leaves(jax.tree.map(moved, new, old))).max()
 
     start: Any = 0, traces, jnp.inf
-    _, traces, change = jax.lax.while_loop(lambda c: (c[0] < most) & (c[2] > 4e-15), step, start)
-    return traces, change <= 4e-15
+    rounds, traces, change = jax.lax.while_loop(
+        lambda c: (c[0] < most) & (c[2] > _SETTLED), step, start
+    )
+    return traces, jnp.where(change <= _SETTLED, rounds, -1)

@@ -60,7 +60,7 @@ def projection_of(problem: Problem) -> np.ndarray | None:
     if is_table(problem):
         return None
     try:
-        check_size(problem)
+        _check_dense(problem)
     except UnavailableError:
         return np.full((1, len(problem.states), 1, 1), np.nan)
     root = np.sqrt(problem.weighting)[:, None]
@@ -132,9 +132,16 @@ def feature_size(problem: Problem) -> float:
     return float(np.linalg.eigvalsh(x.T @ (problem.weighting[:, None] * x))[-1])
 
 
+@functools.lru_cache(maxsize=2)
+def feature_condition(problem: Problem) -> float:
+    """The condition number of the features' second moment, within their span."""
+    rows = np.sqrt(problem.weighting)[:, None] * (problem.features @ feature_span(problem))
+    return float(np.linalg.cond(rows) ** 2) if rows.size else 1.0
+
+
 def check_solvable(problem: Problem) -> None:
     _check_fixed(problem)
-    check_size(problem)
+    _check_dense(problem)
 
 
 def _check_fixed(problem: Problem) -> None:
@@ -142,7 +149,7 @@ def _check_fixed(problem: Problem) -> None:
         raise UnavailableError("each seed has its own features; pass problem.for_seed(seed)")
 
 
-def check_size(problem: Problem) -> None:
+def _check_dense(problem: Problem) -> None:
     states, count = problem.features.shape
     check_weights(count)
     if states * count > MAX_TABLE:

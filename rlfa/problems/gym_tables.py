@@ -1,5 +1,6 @@
 """Problems from the transition tables of Gymnasium environments."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -33,6 +34,8 @@ def from_gymnasium(
             f"{gymnasium} has no transition table: it needs `P` and `initial_state_distrib`",
             "gymnasium",
         )
+    if table != _make(gymnasium, options or {}).P:
+        raise InputError("give a random table each time; fix it, for example by `desc`", "options")
     if getattr(env, "fickle_passenger", False):
         raise InputError(
             "the table `P` leaves out the passenger's change of mind, so it is not the environment",
@@ -78,4 +81,9 @@ def _make(name: str, options: Mapping[str, Any]) -> Any:
     with under("gymnasium"), blame(f"Gymnasium cannot make {name!r}"):
         env = gymnasium.make(name, **options)
     env.close()
+    defaults = inspect.signature(type(env.unwrapped)).parameters
+    for key in options.keys() & defaults.keys():
+        if isinstance(defaults[key].default, bool) and not isinstance(options[key], int):
+            cause = f"must be true or false, not {options[key]!r}; to sweep it, list two problems"
+            raise InputError(cause, "options", key)
     return env.unwrapped

@@ -1,4 +1,4 @@
-"""Learning curves, and values by state. Each method is drawn at its best setting."""
+"""Learning curves, values by state, and weights. Each method is drawn at its best setting."""
 
 import math
 import textwrap
@@ -17,6 +17,7 @@ from rlfa.report.selection import Entry, best, by_method, problem_name, result_n
 
 _BAND_SEEDS = 2000
 _MOST_STATES = 40
+_MOST_WEIGHTS = 10
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then more.
 _COLOURS: list[Any] = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
 _COLOURS += [colormaps["tab20b"](i) for i in (0, 12, 4, 8, 16, 3, 15, 7, 11, 19)]
@@ -30,7 +31,7 @@ class _Series(NamedTuple):
 
 
 def draw(summary: Entry, data: Any, directory: Path) -> None:
-    """Writes two figures for each problem, from the summary and the open `results.nc`."""
+    """Writes each problem's figures, from the summary and the open `results.nc`."""
     for problem in summary["problems"]:
         series = []
         for i, results in enumerate(by_method(problem)):
@@ -43,6 +44,8 @@ def draw(summary: Entry, data: Any, directory: Path) -> None:
         title, stem = problem_name(problem, summary["problems"]), result["group"].split("/")[0]
         _curves(title, series).savefig(directory / f"{stem}.curves.png", dpi=120)
         _values(title, problem, series).savefig(directory / f"{stem}.values.png", dpi=120)
+        if "weight_history" in series[0].data:
+            _weights(title, series).savefig(directory / f"{stem}.weights.png", dpi=120)
 
 
 def _curves(title: str, series: list[_Series]) -> Figure:
@@ -74,7 +77,7 @@ def _scale(axes: Axes, means: list[np.ndarray], limits: list[float]) -> float:
     level = starts[np.isfinite(starts)].max(initial=0) or np.median(points)
     top = min(points.max(), 1e4 * level)
     if top <= 5 * level:
-        axes.set_ylim(-0.03 * top, 1.05 * top)
+        axes.set_ylim(-0.03 * top, 1.12 * top)
         return top
     # Logarithmic, but for a short linear part that keeps a limit of 0 in view.
     linear = 10 ** math.floor(math.log10(np.clip(points.min(), 1e-3 * level, level)))
@@ -96,7 +99,9 @@ def _error_panel(axes: Axes, error: str, series: list[_Series]) -> None:
         axes.plot(steps, np.minimum(mean, beyond), color=s.colour, linewidth=width)
         if _has_band(s):
             band = np.quantile(np.sqrt(s.data[error][:_BAND_SEEDS].values), [0.1, 0.9], axis=0)
-            axes.fill_between(steps, *band, color=s.colour, alpha=0.2, linewidth=0)
+            axes.fill_between(
+                steps, *band, color=s.colour, alpha=min(0.2, 0.8 / len(series)), linewidth=0
+            )
     heights = [axes.transLimits.transform(axes.transScale.transform((0, x)))[1] for x in limits]
     for s, limit, height in zip(stable, limits, heights, strict=True):
         # Equal limits take turns along one line.
@@ -141,6 +146,27 @@ def _values(title: str, problem: Entry, series: list[_Series]) -> Figure:
     )
     axes.set(xlabel=f"state{part}", ylabel="value")
     axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _weights(title: str, series: list[_Series]) -> Figure:
+    """A panel for each method, with the mean of each of the first weights over the first seeds."""
+    columns = min(len(series), 3)
+    rows = math.ceil(len(series) / columns)
+    figure = Figure(figsize=(9, 1.5 + 2.5 * rows), layout="constrained")
+    figure.suptitle(_literal(textwrap.fill(title, 90)))
+    for i, s in enumerate(series):
+        axes = figure.add_subplot(rows, columns, i + 1)
+        history = s.data["weight_history"][:_BAND_SEEDS, :, :_MOST_WEIGHTS].values
+        sound = np.isfinite(s.data["mean_ve"].values)  # up to the first divergence
+        lines = axes.plot(s.data["step"].values[sound], history[:, sound].mean(axis=0))
+        axes.set_title(_literal(textwrap.fill(s.name, 90 // columns)), fontsize="medium")
+        axes.set(xlabel="step", ylabel="mean weight")
+        axes.spines[["top", "right"]].set_visible(False)
+    names = [f"w{i + 1}" for i in range(len(lines))]
+    figure.legend(
+        lines, names, loc="outside lower center", ncols=len(lines), frameon=False, columnspacing=1
+    )
     return figure
 
 

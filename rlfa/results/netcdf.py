@@ -109,7 +109,11 @@ def create(
                 parent.dimensions["seed"] = len(seeds)
                 _add(parent, "seed", ("seed",), seeds)
             _add_exact(parent, "minimum", "objective", [*solved.minima.values()], solved.by_seed)
-    return h5py.File(path, "r+")
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(
+        0
+    )  # With a sieve, HDF5 reads what lies around each row that it writes.
+    return h5py.File(h5py.h5f.open(bytes(path), h5py.h5f.ACC_RDWR, access))
 
 
 def _add(node: h5netcdf.Group, name: str, axes: tuple[str, ...], values: Any) -> None:

@@ -1,88 +1,71 @@
-"""A user's own loss or rule, in a file beside the config."""
+import functools
 
-import json
-
+import jax
+import numpy as np
 import pytest
 
-MINE = """
-    import jax
-    import rlfa
-    from rlfa import losses
+import rlfa
+from rlfa import losses
+from rlfa.config.source import read
+from rlfa.config.study import parse
 
-    print("loading")
+GAIN = {"reward": 1.0}
 
-    def shifted(v_tm1, r_t, discount_t, v_t, rho, *, bonus=0.0):
-        return losses.off_policy_td_loss(v_tm1, r_t + bonus, discount_t, v_t, rho)
 
-    def either(v_tm1, r_t, discount_t, v_t, rho, *, full):
-        loss = losses.tde_loss if full > 0.5 else losses.off_policy_td_loss
-        return loss(v_tm1, r_t, discount_t, v_t, rho)
+def scaled(v_tm1, r_t, discount_t, v_t, rho):
+    return losses.td_loss(v_tm1, GAIN["reward"] * r_t, discount_t, v_t)
 
-    class Reward(rlfa.Rule):
-        gain: float = 1.0
 
-        def update(self, value_fn, weights, trace, t):
-            value, gradient = jax.value_and_grad(value_fn)(weights, t.obs)
-            return (self.gain * t.reward - value) * gradient, trace
-    """
+class Scaled(rlfa.Rule):
+    shares: tuple[float, ...] = (1.0, 1.0, 1.0)
+
+    def update(self, value_fn, weights, trace, t):
+        value, gradient = jax.value_and_grad(value_fn)(weights, t.obs)
+        target = GAIN["reward"] * t.reward + t.discount * value_fn(weights, t.next_obs)
+        return (target - value) * gradient * jax.numpy.array(self.shares), trace
 
 
 def config(method):
-    return f"problem: a_split\nmethods:\n  - {method}\n"
+    return {"problem": "a_split", "methods": [method]}
+
+
+def code(method):
+    return parse(read(config(method))).methods[0].settings[0].identity["code"]
+
+
+@pytest.mark.parametrize("method", [{"loss": scaled}, Scaled((1.0, 2.0, 3.0))])
+def test_a_changed_global_is_seen_by_the_next_call(method, monkeypatch):
+    digests = [code(method)]
+    for gain in (1.0, 10.0):
+        monkeypatch.setitem(GAIN, "reward", gain)
+        result = rlfa.solve(config(method)).summary["problems"][0]["results"][0]
+        np.testing.assert_allclose(result["exact"]["values"], [gain / 2, gain, 0], atol=1e-12)
+        digests.append(code(method))
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_partials_of_one_loss_are_different_code():
+    on = functools.partial(losses.be_single_sample_loss, rho_on="target")
+    off = functools.partial(losses.be_single_sample_loss, rho_on="error")
+    assert code({"loss": on}) != code({"loss": off})
+
+
+def lake(**options):
+    return {"problem": {"gymnasium": "FrozenLake-v1", "options": options}}
 
 
 @pytest.mark.parametrize(
-    ("method", "values"),
+    ("changes", "message"),
     [
-        ("{loss: mine.py:shifted, bonus: [0, 1]}", [[0.5, 1, 0], [2.5, 2, 1]]),
-        ("{loss: mine.py:either, full: [0, 0.75]}", [[0.5, 1, 0], [0.5, 0.75, 0.25]]),
-        ("{rule: mine.py:Reward, gain: [1, 3]}", [[0, 1, 0], [0, 3, 0]]),
-        ("{loss: rlfa.losses:tde_loss}", [[0.5, 0.75, 0.25]]),
-        ("{loss: rlfa.losses:be_double_sample_loss, samples: 2}", [[0.5, 1, 0]]),
+        (lake(is_slippery=[False, True]), "options.is_slippery: must be true or false"),
+        (lake(is_slippery="false"), "options.is_slippery: must be true or false"),
+        (lake(map_name=None), "a random table"),
+        ({"optimizer": {"name": "sgd", "nesterov": "false"}}, "optimizer.nesterov"),
+        ({"optimizer": {"name": "adam", "b1": "abc"}}, "optimizer.b1"),
+        ({"step_size": {"schedule": "constant_schedule", "value": -1}}, "step_size.value"),
+        ({"methods": [Scaled(np.ones(3))]}, "methods.0.shares: is an array"),
     ],
 )
-def test_a_users_method_is_solved_under_each_setting(cli, write, method, values):
-    write(MINE, "mine.py")
-    summary = json.loads(cli("solve", write(config(method)), "--json").stdout)
-    found = [result["exact"]["values"] for result in summary["problems"][0]["results"]]
-    assert found == [pytest.approx(row, abs=1e-9) for row in values]
-
-
-def test_an_edit_to_the_file_takes_effect_in_the_same_process(write, solve):
-    for bonus in (1, 2):
-        write(MINE.replace("bonus=0.0", f"bonus={bonus}"), "mine.py")
-        (problem,) = solve(config("{loss: mine.py:shifted}")).summary["problems"]
-        assert problem["results"][0]["exact"]["values"][2] == pytest.approx(bonus)
-
-
-LOSS = "def mine(v, r, discount, v_next, rho):\n    return "
-RULE = "import rlfa\nclass Mine(rlfa.Rule):\n    def update(self, f, w, trace, t):\n        return "
-
-
-@pytest.mark.parametrize(
-    ("code", "method", "causes"),
-    [
-        ("", "{loss: other.py:mine}", ["no file", "other.py"]),
-        ("", "{loss: mine.py}", ["file.py:name"]),
-        ("", "{loss: no_such_package:mine}", ["ModuleNotFoundError"]),
-        (LOSS + "v", "{loss: mine.py:mien}", ["did you mean 'mine'?"]),
-        (LOSS + "v", "{loss: mine.py:mine, delta: 1}", ["unknown key 'delta'"]),
-        (LOSS + "v +", "{loss: mine.py:mine}", ["SyntaxError", "line 2"]),
-        ("\n1 / 0", "{loss: mine.py:mine}", ["ZeroDivisionError", "mine.py, line 1"]),
-        (LOSS + "typo", "{loss: mine.py:mine}", ["NameError", "mine.py, line 2"]),
-        (LOSS + "v if r > 0 else -v", "{loss: mine.py:mine}", ["Tracer", "mine.py, line 2"]),
-        (LOSS + "None", "{loss: mine.py:mine}", ["the rule fails"]),
-        ("def mine(v, r): return v", "{loss: mine.py:mine}", ["as off_policy_td_loss is"]),
-        (LOSS.replace("rho", "rho, k") + "v", "{loss: mine.py:mine}", ["needs the key 'k'"]),
-        (LOSS + "v", "{rule: mine.py:mine}", ["not a subclass of rlfa.Rule"]),
-        (RULE + "w", "{rule: mine.py:Mine}", ["must return a pair"]),
-        (RULE + "w[:1], trace", "{rule: mine.py:Mine}", ["direction", "[1]", "[3]"]),
-    ],
-)
-def test_broken_code_is_bad_input(cli, write, code, method, causes):
-    write(code, "mine.py")
-    path = write(config(method))
-    result = cli("solve", path)
-    assert result.exit_code == 2
-    assert result.stderr.startswith(f"rlfa: {path}, line 3: methods.0")
-    assert [cause for cause in causes if cause not in result.stderr] == []
+def test_a_value_that_would_be_misread_is_refused(changes, message):
+    with pytest.raises(rlfa.InputError, match=message):
+        rlfa.solve(config("td") | changes)
