@@ -9,11 +9,9 @@ from jax import Array
 from scipy import sparse
 
 from rlfa.lanes import matvec, shared
-from rlfa.models.outcomes import lookup
+from rlfa.models.outcomes import FEW_ROWS, lookup, select
 from rlfa.rule import Transition
 from rlfa.settings import PyTree, Settings
-
-_FEW_STATES = 16
 
 
 def dense(features: Any) -> np.ndarray:
@@ -35,8 +33,8 @@ class DenseFeatures(Settings):
         if state.shape[-1] == 1:
             return self.table[state[..., 0, 0]]
         state = state[..., None, :, :]
-        if states <= _FEW_STATES:
-            return _select(list(self.table), state)
+        if states <= FEW_ROWS:
+            return select(list(self.table), state)
         feature = state * count + jnp.arange(count)[:, None, None]
         return lookup(self.table, feature * seeds + jnp.arange(seeds))
 
@@ -109,14 +107,3 @@ class SparseFeatures(Settings):
 
 def _states(t: Transition) -> Array:
     return jnp.concatenate([t.obs.ravel(), t.next_obs.ravel()])
-
-
-def _select(rows: list[Array], index: Array) -> Array:
-    """`rows[index]` by a tree of selections, which vectorise where a gather does not."""
-    bit = 1
-    while len(rows) > 1:
-        pairs = zip(rows[::2], rows[1::2], strict=False)
-        unpaired = rows[len(rows) // 2 * 2 :]
-        rows = [jnp.where(index & bit, odd, even) for even, odd in pairs] + unpaired
-        bit *= 2
-    return jnp.broadcast_to(rows[0], jnp.broadcast_shapes(rows[0].shape, index.shape))

@@ -12,7 +12,10 @@ from jax import Array
 from rlfa.models.problem import Problem
 from rlfa.policies import importance_ratio
 from rlfa.rule import Transition
-from rlfa.settings import Settings
+from rlfa.settings import Fixed, Settings
+
+FEW_ROWS = 16
+"""Up to this many rows, `select` is faster than `lookup`."""
 
 
 class Outcomes(Settings):
@@ -59,11 +62,12 @@ class Outcomes(Settings):
         )
 
     def compacted(self) -> "Outcomes":
-        """For drawing transitions: a field that is the same everywhere shrinks to one number."""
+        """For drawing transitions: a field that is the same everywhere is compiled in."""
         fields = {name: getattr(self, name)[self.probability > 0] for name in _DRAWN}
         fields["interest"] = self.interest
+        same = {name: x[0].item() for name, x in fields.items() if (x == x[0]).all()}
         return dataclasses.replace(
-            self, **{k: x[:1] for k, x in fields.items() if (x == x[0]).all()}
+            self, **{name: Fixed(x) if isinstance(x, float) else x for name, x in same.items()}
         )
 
     @property
@@ -83,14 +87,21 @@ class Outcomes(Settings):
             picks: `[..., samples, seeds]`. A single sample loses that axis.
         """
         picks = picks[..., 0, :] if picks.shape[-2] == 1 else picks
-        drawn = {name: lookup(getattr(self, name), picks) for name in _DRAWN}
+        drawn = {name: self._read(getattr(self, name), picks) for name in _DRAWN}
         transition = Transition(
             obs=state,
-            interest=lookup(self.interest, state),
+            interest=self._read(self.interest, state),
             next_obs=lookup(self.next_state, picks),
             **drawn,
         )
         return jax.tree.map(lambda x: x[..., None, :], transition)
+
+    def _read(self, field: Any, index: Array) -> Any:
+        """A field that is compiled in gives a NumPy array, which stays a constant in a loop."""
+        if not isinstance(field, int | float):
+            return lookup(field, index)
+        dtype = {bool: bool, int: np.int32, Fixed: self.probability.dtype}[type(field)]
+        return np.broadcast_to(np.array(field, dtype), (*index.shape[:-1], 1))
 
 
 _DRAWN = ("action", "reward", "discount", "ends", "target_prob", "behavior_prob", "rho")
@@ -106,3 +117,14 @@ def lookup(table: Array, index: Array) -> Array:
     if table.size == 1:
         return jnp.broadcast_to(table.reshape(()), index.shape)
     return jnp.ravel(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def select(rows: list[Array], index: Array | int) -> Array:
+    """`rows[index]` by a tree of selections, which vectorise where a gather does not."""
+    bit = 1
+    while len(rows) > 1:
+        pairs = zip(rows[::2], rows[1::2], strict=False)
+        unpaired = rows[len(rows) // 2 * 2 :]
+        rows = [jnp.where(index & bit, odd, even) for even, odd in pairs] + unpaired
+        bit *= 2
+    return jnp.broadcast_to(rows[0], jnp.broadcast_shapes(rows[0].shape, jnp.shape(index)))

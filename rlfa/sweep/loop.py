@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rlfa.exact.objectives import ERRORS, Objectives
@@ -172,5 +173,7 @@ class Loop(Settings):
         return jax.lax.scan(lambda _, group: (None, function(*group)), None, args, self.groups)[1]
 
 
-def _row(x: Array, index: Array) -> Array:
+def _row(x: Any, index: Array) -> Any:
+    if isinstance(x, np.ndarray):  # the same at every step
+        return x[0]
     return jax.lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)

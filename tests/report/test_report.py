@@ -77,7 +77,7 @@ def test_a_diverged_setting_is_never_the_best(report):
     assert [result["sampled"]["diverged"] for result in results] == [2, *[0] * 7, 2]
     row = next(line for line in report.table if line.startswith("a/b"))
     assert row.split()[:2] == ["a/b", "step_size=1"]
-    assert "(2 had diverged runs)" in " ".join(" ".join(report.table).split())
+    assert "all 81, of which 18 had diverged runs" in " ".join(" ".join(report.table).split())
 
 
 @pytest.mark.parametrize("kind", ["curves", "values"])

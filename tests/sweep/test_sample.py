@@ -180,7 +180,7 @@ def test_a_diverged_setting_leaves_its_neighbours_alone(usual):
         ({"precision": "float64"}, "precision: .*enable_x64"),
         ({"step_size": np.ones((2, 2))}, "vectors of one length"),
         ({"rule": Jump(np.ones(2)), "step_size": Optimizer(np.ones(3))}, "vectors of one length"),
-        ({"rule": Jump(1.0), "sampling": "iid"}, "sampling: .*trace"),
+        ({"rule": Jump(1.0), "sampling": "iid"}, "keeps a trace.*not iid sampling"),
     ],
 )
 def test_bad_arguments_are_refused_by_name(options, message):
