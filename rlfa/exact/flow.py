@@ -99,7 +99,7 @@ class Flow:
         with exactly():
             direction, traces, rounds = _directions(*self._arguments(points))
         self.precision = max(self.precision, _SETTLED * int(rounds))
-        if rounds < 0:
+        if int(rounds) < 0:
             raise UnavailableError("the mean trace grows without bound, or settles too slowly")
         if all(trace.shape[-2] == 1 for trace in jax.tree.leaves(traces)):
             self._traces = traces  # They do not depend on the weights.
