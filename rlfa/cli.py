@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import gc
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -87,6 +88,7 @@ def list_names() -> None:
 
 def _show(work: Callable[[], "Results"], json: bool) -> None:
     rlfa.configure()
+    gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
     try:
         with contextlib.redirect_stdout(sys.stderr):  # A user's own code may print.
             results = work()

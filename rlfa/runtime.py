@@ -16,6 +16,9 @@ CPU_COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 
+# For a small program that runs once.
+QUICK_COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
+
 
 def configure() -> None:
     """Sets up XLA's CPU compiler for long loops of small steps. Call it before JAX computes.

@@ -12,6 +12,7 @@ from jax import Array
 
 from rlfa.models.approximators import linear_value
 from rlfa.rule import Rule, Transition
+from rlfa.runtime import QUICK_COMPILER_OPTIONS
 from rlfa.settings import PyTree, key_of
 
 _TRIALS = 256
@@ -84,7 +85,7 @@ def is_affine_in_trace(rule: Rule, features: int) -> bool:
         return bool(_midpoint_agrees(rule, *drawn, random_transitions(features, rule.samples, 64)))
 
 
-@jax.jit
+@jax.jit(compiler_options=QUICK_COMPILER_OPTIONS)
 def _midpoint_agrees(rule: Rule, weights: PyTree, one: PyTree, other: PyTree, t: Any) -> Array:
     update = jax.vmap(lambda *args: rule.update(linear_value, *args))
     first, second = update(weights, one, t), update(weights, other, t)
@@ -112,7 +113,7 @@ def works_through_values(rule: Rule) -> bool:
             return False
 
 
-@jax.jit
+@jax.jit(compiler_options=QUICK_COMPILER_OPTIONS)
 def _table_agrees(rule: Rule, weights: PyTree, trace: PyTree, transitions: Transition) -> Array:
     def both(weights: PyTree, trace: PyTree, t: Transition) -> PyTree:
         rows = jnp.vstack([t.obs, t.next_obs])
