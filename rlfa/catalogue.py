@@ -1,12 +1,14 @@
 """The names that a config may use. It imports none of them, so that `rlfa list` is quick."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Entry(NamedTuple):
     attribute: str  # of `rlfa.problems` or `rlfa.rules`
     description: str
+    defaults: Mapping[str, Any] = {}  # of a control method, in place of `AGENT_DEFAULTS`
 
 
 PROBLEMS = {
@@ -21,6 +23,11 @@ PROBLEMS = {
     "collision": Entry("collision", "The Collision task; each seed draws its features"),
     "rooms": Entry("rooms", "Four rooms, with eight goals and a high-variance form"),
     "random_mdp": Entry("random_mdp", "A random process of any size"),
+    "corridor": Entry("corridor", "Two states, for following control by hand"),
+    "maximization_bias": Entry("maximization_bias", "Losing gambles whose best estimate wins"),
+    "cartpole": Entry("cartpole", "CartPole-v1 in JAX; control only"),
+    "mountain_car": Entry("mountain_car", "MountainCar-v0 in JAX; control only"),
+    "acrobot": Entry("acrobot", "Acrobot-v1 in JAX; control only"),
 }
 
 METHODS = {
@@ -44,6 +51,42 @@ METHODS = {
     "lstd": Entry("LSTD", "Least-squares TD"),
     "emphatic_lstd": Entry("EmphaticLSTD", "Least-squares emphatic TD"),
 }
+
+AGENT_DEFAULTS: dict[str, Any] = {
+    "epsilon": 0.1,
+    "temperature": 1.0,
+    "replay": 50_000,  # where it is `true`
+    "batch_size": 64,
+    "train_every": 1,
+    "warmup": 500,
+    "episode_buffer": 10_000,
+}
+
+_DQN = {
+    "replay": True,
+    "target_period": 200,
+    "epsilon": {
+        "schedule": "linear_schedule",
+        "init_value": 1,
+        "end_value": 0.05,
+        "transition_steps": 5000,
+    },
+}
+
+CONTROL_METHODS = {
+    "sarsa": Entry("Sarsa", "On-policy TD, towards the action that is taken next"),
+    "expected_sarsa": Entry("ExpectedSarsa", "Towards the mean over the next actions"),
+    "q_learning": Entry("QLearning", "Off-policy TD, towards the best next action"),
+    "double_q_learning": Entry("DoubleQLearning", "One estimate picks, and the other values"),
+    "mc_control": Entry("MCControl", "First-visit returns of the policy that acts"),
+    "off_policy_mc_control": Entry("OffPolicyMCControl", "Weighted returns of the greedy policy"),
+    "qrc": Entry("QRC", "Q-learning with TDRC's correction"),
+    "residual_q_learning": Entry("ResidualQ", "Residual gradients, from one sample or two"),
+    "dqn": Entry("QLearning", "Q-learning with replay and a target network", _DQN),
+    "double_dqn": Entry("DoubleDQN", "The network picks, and its target copy values", _DQN),
+}
+
+METHODS_OF = {"prediction": METHODS, "control": CONTROL_METHODS}
 
 
 def shipped_configs() -> dict[str, Path]:

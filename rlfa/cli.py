@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import rlfa
-from rlfa.catalogue import METHODS, PROBLEMS, shipped_configs
+from rlfa.catalogue import METHODS_OF, PROBLEMS, shipped_configs
 from rlfa.errors import InputError
 
 if TYPE_CHECKING:
@@ -80,10 +80,11 @@ def list_names() -> None:
     sections = {
         "Configs": configs,
         "Problems": {name: entry.description for name, entry in PROBLEMS.items()},
-        "Methods": {name: entry.description for name, entry in METHODS.items()},
     }
+    for task, methods in METHODS_OF.items():
+        sections[f"Methods for {task}"] = {name: x.description for name, x in methods.items()}
     for title, entries in sections.items():
-        print(title, *(f"  {name:20} {text}" for name, text in entries.items()), sep="\n")
+        print(title, *(f"  {name:22} {text}" for name, text in entries.items()), sep="\n")
 
 
 def _show(work: Callable[[], "Results"], json: bool) -> None:

@@ -16,12 +16,16 @@ from rich.progress import Progress
 from rlfa.config.problems import Case
 from rlfa.config.source import ConfigLike, read
 from rlfa.config.study import Study, about_method, parse
+from rlfa.control.hosted import HostedSweep
+from rlfa.models.environments import Hosted
 from rlfa.results import netcdf
 from rlfa.results.directory import CONFIG, DATA, FIGURES, SUMMARY, staged
-from rlfa.results.solutions import Solutions, describe, solve_case
+from rlfa.results.optima import solve_control
+from rlfa.results.solutions import solve_prediction
+from rlfa.results.solved import Solved
 from rlfa.results.store import Results, load, open_data, write_config
 from rlfa.results.summary import FORMAT, plain, to_json, versions
-from rlfa.results.tally import Tally
+from rlfa.results.tally import ControlTally, PredictionTally
 from rlfa.runtime import cores
 from rlfa.sweep.blocks import Sweep, find_device
 
@@ -39,7 +43,7 @@ def solve(config: ConfigLike, *, overrides: Sequence[str] = ()) -> Results:
     source = read(config, overrides)
     with source.locating():
         study = parse(source)
-    problems = [describe(study, case, solve_case(study, case)) for case in study.cases]
+    problems = [solved.entry for solved in _solve(study)]
     return Results(plain({"format": FORMAT, "problems": problems}), plain(study.resolved()))
 
 
@@ -75,7 +79,7 @@ def run(
     with staged(directory, groups, study.seeds, overwrite) as stage, bar:
         task = bar.add_task("compiling", total=sum(s.updates for parts in sweeps for _, s in parts))
         solutions = _prepare(study, [sweep for parts in sweeps for _, sweep in parts])
-        problems = [describe(study, *pair) for pair in zip(study.cases, solutions, strict=True)]
+        problems = [solved.entry for solved in solutions]
         results = (result for problem in problems for result in problem["results"])
         totals: collections.Counter[str] = collections.Counter()
         with netcdf.create(stage / DATA, by_case, solutions, study.seeds) as file:
@@ -101,21 +105,26 @@ def _name(groups: list[netcdf.Group]) -> str:
 
 
 def _sweeps(study: Study, case: Case, device: Any) -> list[_Parts]:
-    found = []
+    found, sweep = [], HostedSweep if isinstance(case.problem, Hosted) else Sweep
     for i, method in enumerate(study.methods):
         with about_method(i, method):
             found.append(
-                [(at, Sweep(job, study.seeds, device)) for at, job in study.jobs(case, method)]
+                [(at, sweep(job, study.seeds, device)) for at, job in study.jobs(case, method)]
             )
     return found
 
 
-def _prepare(study: Study, sweeps: list[Sweep]) -> list[Solutions]:
+def _solve(study: Study) -> list[Solved]:
+    solve_case = solve_control if study.config.task == "control" else solve_prediction
+    return [solve_case(study, case) for case in study.cases]
+
+
+def _prepare(study: Study, sweeps: list[Sweep]) -> list[Solved]:
     """Solves while the sweeps compile. Both end before any sweep is timed."""
     pool = ThreadPoolExecutor(cores())
     try:
-        compiled = pool.map(Sweep.compile, sweeps)
-        solutions = [solve_case(study, case) for case in study.cases]
+        compiled = pool.map(lambda sweep: sweep.compile(), sweeps)
+        solutions = _solve(study)
         list(compiled)
         return solutions
     finally:
@@ -126,8 +135,10 @@ def _sample(
     group: netcdf.Group, parts: _Parts, node: Any, progress: Callable[[int], None]
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Runs one method into the file. Returns each setting's `sampled` entry, and the costs."""
-    settings, states = len(group.method.settings), len(group.case.problem.states)
-    tally = Tally(settings, states, len(group.options.recordings()))
+    settings = len(group.method.settings)
+    tally = (ControlTally if group.case.actions else PredictionTally)(
+        settings, group.job.variables()
+    )
     compiling = sum(sweep.compile_seconds for _, sweep in parts)
     began, blocks = time.perf_counter(), 0
     for positions, sweep in parts:
@@ -135,7 +146,7 @@ def _sample(
             netcdf.write(node, positions[block.settings], block.seeds, samples)
             tally.add(positions[block.settings], samples)
             blocks += 1
-    netcdf.write_curves(node, tally.curves())
+    netcdf.write_curves(node, tally)
     seconds, updates = time.perf_counter() - began, sum(sweep.updates for _, sweep in parts)
     speed = {"updates_per_second": updates / seconds, "compile_seconds": compiling}
     costs = {

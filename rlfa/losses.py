@@ -1,4 +1,4 @@
-"""Losses for learning state values.
+"""Losses for learning state values and action values.
 
 They take values, not networks, and return one loss for each element. They share these arguments:
 
@@ -11,20 +11,31 @@ They take values, not networks, and return one loss for each element. They share
 
 Arrays must have equal shapes; `r_t`, `discount_t` and `rho_tm1` may also be scalars. Below,
 δ = r + discount * v_t - v_tm1. The reference is Sutton and Barto, *Reinforcement Learning: An
-Introduction*, second edition, chapter 11.
+Introduction*, second edition, chapters 6 and 11.
+
+The losses of action values take `q_tm1` and `q_t`, which have one more last axis, of actions, and
+the integer action `a_tm1`. Their gradient flows through `q_tm1` only. An action that is out of
+range is an error or, where it is traced and so cannot be seen, makes the loss and gradient NaN.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+from rlfa.policies import epsilon_greedy, expected, taken
 
 __all__ = [
     "be_double_sample_loss",
     "be_single_sample_loss",
+    "double_q_learning_loss",
+    "expected_sarsa_loss",
     "off_policy_td_loss",
+    "q_learning_loss",
+    "sarsa_loss",
     "td_error",
     "td_loss",
     "tde_loss",
@@ -149,6 +160,114 @@ def be_double_sample_loss(
     return 0.5 * (errors * others).sum(0) / (samples * (samples - 1))
 
 
+def sarsa_loss(
+    q_tm1: ArrayLike,
+    a_tm1: ArrayLike,
+    r_t: ArrayLike,
+    discount_t: ArrayLike,
+    q_t: ArrayLike,
+    a_t: ArrayLike,
+) -> Array:
+    """SARSA: `td_loss` towards r + discount * q_t[a_t], where `a_t` is really taken next.
+
+    With a table it converges to the action values of the policy that acts, exploration included.
+    Where the discount is 0, `a_t` is ignored.
+
+    >>> float(sarsa_loss(jnp.array([1.0, 0.0]), 0, 1.0, 0.5, jnp.array([4.0, 8.0]), 0))
+    2.0
+    """
+    _check_rows(q_tm1, q_t=q_t)
+    _check_shapes(jnp.shape(q_tm1)[:-1], discount_t=discount_t)
+    v_t = _of_action("a_t", q_t, a_t, ignored=discount_t == 0)
+    return _action_loss(q_tm1, a_tm1, r_t, discount_t, v_t)
+
+
+def expected_sarsa_loss(
+    q_tm1: ArrayLike,
+    a_tm1: ArrayLike,
+    r_t: ArrayLike,
+    discount_t: ArrayLike,
+    q_t: ArrayLike,
+    probs_a_t: ArrayLike,
+) -> Array:
+    """Expected SARSA: `td_loss` towards r + discount * sum(probs_a_t * q_t).
+
+    With a table it converges to the action values of the policy `probs_a_t`, whichever policy
+    acts. It needs no importance ratio.
+
+    >>> q_t, probs = jnp.array([4.0, 8.0]), jnp.array([0.5, 0.5])
+    >>> float(expected_sarsa_loss(jnp.array([1.0, 0.0]), 0, 1.0, 0.5, q_t, probs))
+    4.5
+    """
+    _check_rows(q_tm1, q_t=q_t, probs_a_t=probs_a_t)
+    return _action_loss(q_tm1, a_tm1, r_t, discount_t, expected(q_t, probs_a_t))
+
+
+def q_learning_loss(
+    q_tm1: ArrayLike, a_tm1: ArrayLike, r_t: ArrayLike, discount_t: ArrayLike, q_t: ArrayLike
+) -> Array:
+    """Q-learning: `td_loss` towards r + discount * max(q_t).
+
+    With a table it converges to the optimal action values, whichever policy acts, if that tries
+    every action. It needs no importance ratio. With approximation it can diverge.
+
+    >>> float(q_learning_loss(jnp.array([1.0, 0.0]), 0, 1.0, 0.5, jnp.array([4.0, 8.0])))
+    8.0
+    """
+    _check_rows(q_tm1, q_t=q_t)
+    return _action_loss(q_tm1, a_tm1, r_t, discount_t, jnp.max(q_t, axis=-1))
+
+
+def double_q_learning_loss(
+    q_tm1: ArrayLike,
+    a_tm1: ArrayLike,
+    r_t: ArrayLike,
+    discount_t: ArrayLike,
+    q_t_value: ArrayLike,
+    q_t_selector: ArrayLike,
+) -> Array:
+    """Double Q-learning: `td_loss` towards r + discount * q_t_value[argmax(q_t_selector)].
+
+    Actions that tie in `q_t_selector` share the choice. With a table it converges to the optimal
+    action values, without the upward bias that the maximum of noisy estimates has on the way.
+
+    >>> value, selector = jnp.array([4.0, 8.0]), jnp.array([3.0, 2.0])
+    >>> float(double_q_learning_loss(jnp.array([1.0, 0.0]), 0, 1.0, 0.5, value, selector))
+    2.0
+    """
+    _check_rows(q_tm1, q_t_value=q_t_value, q_t_selector=q_t_selector)
+    greedy = epsilon_greedy(jnp.asarray(q_t_selector) * 1.0, 0)
+    return _action_loss(q_tm1, a_tm1, r_t, discount_t, expected(q_t_value, greedy))
+
+
+def _action_loss(
+    q_tm1: ArrayLike, a_tm1: ArrayLike, r_t: ArrayLike, discount_t: ArrayLike, v_t: Array
+) -> Array:
+    return td_loss(_of_action("a_tm1", q_tm1, a_tm1), r_t, discount_t, v_t)
+
+
+def _of_action(name: str, q: Any, action: Any, ignored: Any = False) -> Array:
+    *shape, count = jnp.shape(q)
+    if jnp.shape(action) != tuple(shape) or not jnp.issubdtype(jnp.result_type(action), np.integer):
+        raise ValueError(
+            f"{name} is {jnp.result_type(action)} of shape {jnp.shape(action)}; it must be "
+            f"integers of shape {tuple(shape)}"
+        )
+    outside = (action < 0) | (action >= count)
+    if not any(isinstance(x, jax.core.Tracer) for x in (outside, ignored)):
+        for wrong in np.asarray(action)[np.asarray(outside) & ~np.asarray(ignored)][:1]:
+            raise ValueError(f"{name} holds {wrong}, but the actions are 0 to {count - 1}")
+    return taken(q, jnp.clip(action, 0, count - 1)) * jnp.where(outside, jnp.nan, 1)
+
+
+def _check_rows(q_tm1: ArrayLike, **others: ArrayLike) -> None:
+    if not (shape := jnp.shape(q_tm1)):
+        raise ValueError("q_tm1 needs a last axis of actions")
+    for name, value in others.items():
+        if jnp.shape(value) != shape:
+            raise ValueError(f"{name} has shape {jnp.shape(value)}, but q_tm1 has shape {shape}")
+
+
 def _target(r_t: ArrayLike, discount_t: ArrayLike, v_t: ArrayLike) -> Array:
     # Select before multiplying: 0 * NaN is NaN, in the gradient as well.
     return jnp.where(jnp.equal(discount_t, 0), 0, v_t) * discount_t + r_t
@@ -162,8 +281,10 @@ def _bellman_estimate(v_tm1: ArrayLike, target: Array, rho: ArrayLike, rho_on: s
     raise ValueError(f"rho_on must be 'error' or 'target', not {rho_on!r}")
 
 
-def _check_shapes(shape: tuple[int, ...], v_t: ArrayLike, **scalar_or_shaped: ArrayLike) -> None:
-    if jnp.shape(v_t) != shape:
+def _check_shapes(
+    shape: tuple[int, ...], v_t: ArrayLike | None = None, **scalar_or_shaped: ArrayLike
+) -> None:
+    if v_t is not None and jnp.shape(v_t) != shape:
         raise ValueError(f"v_t has shape {jnp.shape(v_t)}, but v_tm1 has shape {shape}")
     for name, value in scalar_or_shaped.items():
         if jnp.shape(value) not in ((), shape):

@@ -1,23 +1,50 @@
-"""Action probabilities. These functions take NumPy or JAX arrays, with actions on the last axis."""
+"""Action probabilities. These functions take NumPy or JAX arrays, with actions on the last axis.
+
+An action whose value is -inf is one that the state lacks.
+"""
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
-def epsilon_greedy(q: Any, epsilon: float) -> Any:
+
+def epsilon_greedy(q: Any, epsilon: Any) -> Any:
     """Shares 1 - epsilon equally among the best actions, and epsilon among all of them.
 
-    >>> import numpy as np
     >>> epsilon_greedy(np.array([1.0, 1.0, 0.0]), 0.3).round(2).tolist()
     [0.45, 0.45, 0.1]
     """
-    best = q == q.max(axis=-1, keepdims=True)
-    return (1 - epsilon) * best / best.sum(axis=-1, keepdims=True) + epsilon / q.shape[-1]
+    best, possible = q == q.max(axis=-1, keepdims=True), q != -np.inf
+    return _shared(1 - epsilon, best.astype(q.dtype)) + _shared(epsilon, possible.astype(q.dtype))
+
+
+def _shared(total: Any, among: Any) -> Any:
+    return among * (total / among.sum(axis=-1, keepdims=True))
+
+
+def softmax(q: Array, temperature: Any) -> Array:
+    """In proportion to exp(q / temperature). At temperature 0 it is greedy."""
+    gap = q - q.max(axis=-1, keepdims=True)
+    return jax.nn.softmax(jnp.where(gap == 0, 0, gap / temperature))
+
+
+def expected(q: Any, probs: Any) -> Array:
+    """The mean of `q` under `probs`. An action with no chance is ignored, whatever its value."""
+    return (jnp.where(probs == 0, 0, q) * probs).sum(axis=-1)
+
+
+def taken(q: Any, action: Any) -> Array:
+    """The value of `action`. It reads by comparison, so its gradient needs no scatter."""
+    chosen = jnp.expand_dims(action, -1) == jnp.arange(jnp.shape(q)[-1])
+    return jnp.where(chosen, q, 0).sum(axis=-1)
 
 
 def importance_ratio(target: Any, behavior: Any) -> Any:
     """target / behavior, and 0 for an action that neither policy takes.
 
-    >>> import numpy as np
     >>> importance_ratio(np.array([1.0, 0.0]), np.array([1.0, 0.0])).tolist()
     [1.0, 0.0]
     """

@@ -1,7 +1,7 @@
 """The contract between a learning rule and the drivers that sample and solve it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
 from jax import Array
@@ -9,27 +9,35 @@ from jax import Array
 from rlfa.errors import InputError
 from rlfa.settings import PyTree, Settings
 
-ValueFn: TypeAlias = Callable[[PyTree, Array], Array]
-"""`value_fn(params, obs)`: the value of one observation, a scalar."""
+ValueFn: TypeAlias = Callable[[PyTree, Any], Array]
+"""`value_fn(params, obs)`: the value of one observation or, in control, one for each action."""
 
 
 class Transition(NamedTuple):
     """One step of experience. Every field but the two observations is a scalar.
 
-    For a rule with `samples` above 1, every field after `interest` has a leading axis of that
-    many independent draws from the same state. The trajectory follows the first.
+    For a rule with `samples` above 1, the fields from `action` to `rho` have a leading axis of
+    that many independent draws from the same state. The trajectory follows the first. In control
+    the draws share their action, so only the fields from `reward` to `next_obs` have that axis.
+
+    In control an observation is only for `value_fn` to read, and the last four fields take the
+    place of `target_prob` and `rho`.
     """
 
-    obs: Array  # [features]
+    obs: Any  # [features]
     interest: Array  # how much this state's value matters; 1 unless the problem says otherwise
     action: Array
     reward: Array
-    discount: Array  # 0 where the episode ends
+    discount: Array  # 0 where the episode terminates, and not where a time limit cuts it
     ends: Array  # whether the stream restarts after this step
-    next_obs: Array  # [features]
-    target_prob: Array  # of the action
+    next_obs: Any  # [features]
+    target_prob: Any  # of the action
     behavior_prob: Array  # of the action
-    rho: Array  # target_prob / behavior_prob
+    rho: Any  # target_prob / behavior_prob
+    next_action: Any = None  # the action that is taken next
+    next_probs: Any = None  # [actions], the behaviour's at `next_obs`
+    coin: Any = None  # uniform on [0, 1)
+    copy: PyTree = None  # the weights to bootstrap from: their target copy, or else themselves
 
 
 class Rule(Settings):
@@ -49,12 +57,16 @@ class Rule(Settings):
         samples = 1
         """How many independent outcomes the rule needs from each state."""
 
+    task: ClassVar[str] = "prediction"
+    """`prediction` for state values, or `control` for action values."""
+
     needs: ClassVar[tuple[str, ...]] = ()
     """What a sweep must provide, or else refuse the rule.
 
     `linear`: linear features. `episodes`: a behaviour that ends them. `plain_steps`: an optimiser
     that moves nothing while the direction is 0. `sums`: no optimiser; the directions are added up
-    in float64.
+    in float64. In control also `table`: one weight for each action in each state; and `backward`:
+    an episode's transitions when it has ended, last first, with interest only in first visits.
     """
 
     def init(self, params: PyTree) -> tuple[PyTree, PyTree]:
@@ -66,6 +78,10 @@ class Rule(Settings):
     ) -> tuple[PyTree, PyTree]:
         """The direction, shaped as the weights, and the next trace, already decayed."""
         raise NotImplementedError(f"{type(self).__name__} does not define update")
+
+    def mean_direction(self, value_fn: ValueFn, weights: PyTree, batch: Transition) -> PyTree:
+        """The mean direction over a replayed batch, for a rule that has a cheaper way to it."""
+        return batch_mean(lambda t: self.update(value_fn, weights, None, t)[0], batch)
 
     def params(self, weights: PyTree) -> PyTree:
         """The value function's parameters, for a rule whose weights hold more than those."""
@@ -86,12 +102,23 @@ class Rule(Settings):
 
 def next_values(value_fn: ValueFn, params: PyTree, t: Transition) -> Array:
     """The value of each sample's next observation."""
-    several = t.next_obs.ndim > t.obs.ndim
+    several = jax.tree.leaves(t.next_obs)[0].ndim > jax.tree.leaves(t.obs)[0].ndim
     return (jax.vmap(value_fn, (None, 0)) if several else value_fn)(params, t.next_obs)
 
 
-def check_range(rule: Rule, name: str, most: float = float("inf")) -> None:
+def batch_mean(function: Callable[[Transition], PyTree], batch: Transition) -> PyTree:
+    """The mean of `function` over a batch. Its transitions share one `copy`."""
+    each = jax.vmap(lambda t: function(t._replace(copy=batch.copy)))(batch._replace(copy=None))
+    return jax.tree.map(lambda x: x.mean(axis=0), each)
+
+
+def check_range(rule: Settings, name: str, most: float = float("inf")) -> None:
     """Refuses a setting outside [0, most]. A vector or a tracer is taken on trust."""
     value = getattr(rule, name)
     if isinstance(value, int | float) and not 0 <= value <= most:
         raise InputError(f"{value:g} is not between 0 and {most:g}", name.removesuffix("_"))
+
+
+def check_task(rule: Rule | type[Rule], task: str) -> None:
+    if rule.task != task:
+        raise InputError(f"the rule is for `task: {rule.task}`, not for {task}")

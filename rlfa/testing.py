@@ -8,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlfa.errors import InputError, blame
-from rlfa.exact.probes import exactly, random_like, random_transitions
+from rlfa.exact.probes import exactly, random_like, random_transitions, with_copy
 from rlfa.lanes import lanewise, shared
-from rlfa.models.approximators import Approximator, Linear, linear_value, mlp
+from rlfa.models.approximators import Approximator, ForActions, Linear, mlp
 from rlfa.rule import Rule, Transition
 from rlfa.settings import PyTree
-from rlfa.sweep.contract import check_learner
+from rlfa.sweep.contract import check_learner, first_params
 from rlfa.sweep.learner import Learner
 from rlfa.sweep.optimizers import Optimizer
 
 __all__ = ["check_rule"]
 
 _TRIALS = 64
+_ACTIONS = 3
 
 
 def check_rule(rule: Rule, *, features: int = 5, outlives_episodes: bool = False) -> None:
@@ -48,14 +49,22 @@ def check_rule(rule: Rule, *, features: int = 5, outlives_episodes: bool = False
         raise AssertionError("\n- ".join([f"{type(rule).__name__} breaks the contract:", *faults]))
 
 
+def _approximators(rule: Rule, features: int) -> tuple[Approximator, Approximator]:
+    """A linear one and a network."""
+    if rule.task == "prediction":
+        return Linear(np.zeros(features)), mlp(3)
+    linear, network = Linear(np.zeros((features, _ACTIONS))), mlp(3, outputs=(_ACTIONS,))
+    return ForActions(linear, _ACTIONS), ForActions(network, _ACTIONS)
+
+
 def _shape_faults(learner: Learner, features: int) -> Iterator[str]:
-    linear = Linear(np.zeros(features))
+    linear, network = _approximators(learner.rule, features)
     cases: list[tuple[str, Approximator, bool]] = [
         ("", linear, True),
         ("in float32, ", linear, False),
     ]
-    if "linear" not in learner.rule.needs:
-        cases.append(('with a network (set `needs = ("linear",)` to refuse one), ', mlp(3), True))
+    if not {"linear", "table"} & set(learner.rule.needs):
+        cases.append(('with a network (set `needs = ("linear",)` to refuse one), ', network, True))
     for context, approximator, x64 in cases:
         try:
             with jax.enable_x64(x64):
@@ -68,14 +77,15 @@ def _shape_faults(learner: Learner, features: int) -> Iterator[str]:
 
 
 def _behaviour_faults(rule: Rule, features: int, outlives_episodes: bool) -> Iterator[str]:
-    weights, trace = rule.init(jnp.zeros(features))
-    t = random_transitions(features, rule.samples, _TRIALS)
+    linear = _approximators(rule, features)[0]
+    weights, trace = rule.init(first_params(linear, jnp.zeros(features)))
+    t = random_transitions(features, rule.samples, _TRIALS, linear.actions)
     weights, trace, other_trace = (
         _drawn(tree, seed) for seed, tree in enumerate((weights, trace, trace))
     )
 
-    def update(*args: PyTree) -> PyTree:
-        return rule.update(linear_value, *args)
+    def update(weights: PyTree, trace: PyTree, t: Transition) -> PyTree:
+        return rule.update(linear.value, weights, trace, with_copy(t, weights))
 
     def traced_afresh() -> Callable[..., PyTree]:
         return jax.jit(jax.vmap(functools.partial(update)))
@@ -98,7 +108,8 @@ def _behaviour_faults(rule: Rule, features: int, outlives_episodes: bool) -> Ite
 
     ended: Transition = t._replace(discount=0 * t.discount, ends=t.ends | True)
     after = batched(weights, trace, ended)
-    if not _same(after, batched(weights, trace, ended._replace(next_obs=-2 * t.next_obs))):
+    elsewhere = ended._replace(next_obs=jax.tree.map(lambda x: -2 * x, t.next_obs))
+    if not _same(after, batched(weights, trace, elsewhere)):
         yield "update reads next_obs where the discount is 0; multiply it by the discount"
     if not (outlives_episodes or _same(after[1], batched(weights, other_trace, ended)[1])):
         yield "the trace outlives the episode; return it already multiplied by the discount"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rlfa.config.arguments import Signature, product, swept
 from rlfa.errors import InputError, unknown
-from rlfa.models import approximators, bases
+from rlfa.models import approximators, bases, encodings
 from rlfa.models.approximators import Network
 from rlfa.models.bases import Count
 from rlfa.models.problem import Problem
@@ -15,17 +15,30 @@ class Approximation(NamedTuple):
     """One choice of approximator."""
 
     shown: Any  # as the config gives it
-    basis: Callable[[Problem], Any] | None = None  # features in place of the problem's own
-    network: Network | None = None
-    is_own: bool = False  # whether the network is the user's
+    basis: str | None = None  # names features in place of the problem's own
+    module: Any = None  # the user's own network
+
+    def applied_to(self, problem: Any) -> Any:
+        if not self.basis:
+            return problem
+        make = getattr(bases if isinstance(problem, Problem) else encodings, self.basis)
+        options = self.shown if isinstance(self.shown, dict) else {}
+        return problem.with_features(make(problem, **options))
+
+    def network(self, outputs: tuple[int, ...]) -> Network | None:
+        if self.module is not None:
+            return Network.of(self.module, outputs)
+        if isinstance(self.shown, dict) and "mlp" in self.shown:
+            return approximators.mlp(*self.shown["mlp"], outputs=outputs)
+        return None
 
 
 def parse_approximators(value: Any) -> list[Approximation]:
     return swept("approximator", value, _parse)
 
 
-def _mlp(problem: None, mlp: Sequence[Count]) -> Network:
-    return approximators.mlp(*mlp)
+def _mlp(problem: None, mlp: Sequence[Count]) -> None:
+    """The keys of a network."""
 
 
 _KINDS: dict[str, Callable[..., Any]] = {
@@ -39,9 +52,9 @@ _KINDS: dict[str, Callable[..., Any]] = {
 
 def _parse(entry: Any) -> list[Approximation]:
     if callable(entry):
-        return [Approximation(type(entry).__name__, None, Network.of(entry), True)]
+        return [Approximation(type(entry).__name__, module=entry)]
     if entry in ("linear", "tabular"):
-        return [Approximation(entry, bases.tabular if entry == "tabular" else None)]
+        return [Approximation(entry, entry if entry == "tabular" else None)]
     if not isinstance(entry, dict) or not entry:
         if isinstance(entry, str) and entry in _KINDS:
             raise InputError(f"needs a size, as in {{{entry}: {'[32]' if entry == 'mlp' else 4}}}")
@@ -51,10 +64,4 @@ def _parse(entry: Any) -> list[Approximation]:
     signature = Signature(_KINDS[kind], skip=1)
     signature.check_keys(entry)
     combinations = product({key: signature.alternatives(key, x) for key, x in entry.items()})
-    return [_choice(kind, values) for values in combinations]
-
-
-def _choice(kind: str, values: dict[str, Any]) -> Approximation:
-    if kind == "mlp":
-        return Approximation(values, None, _mlp(None, **values))
-    return Approximation(values, lambda problem: _KINDS[kind](problem, **values))
+    return [Approximation(values, None if kind == "mlp" else kind) for values in combinations]

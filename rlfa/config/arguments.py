@@ -122,6 +122,11 @@ def swept(key: str, value: Any, expand: Callable[[Any], list[Any]]) -> list[Any]
         return found
 
 
+def each_of(key: str, annotation: Any) -> Callable[[Any], list[Any]]:
+    """A function from a key's value to the checked values that it sweeps over."""
+    return lambda value: swept(key, value, lambda item: [checked(annotation, item)])
+
+
 def product(alternatives: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     """Every combination, with the last key varying fastest."""
     if (count := math.prod(map(len, alternatives.values()))) > MAX_SETTINGS:

@@ -3,28 +3,29 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from rlfa import rules
-from rlfa.catalogue import METHODS
-from rlfa.config import optimizers, user_code
-from rlfa.config.arguments import Signature, checked, distinct, named, product, swept
+from rlfa.catalogue import METHODS_OF
+from rlfa.config import agents, optimizers, user_code
+from rlfa.config.arguments import Signature, checked, distinct, each_of, named, product, swept
+from rlfa.control.agent import Agent
 from rlfa.errors import InputError, blame, under, unknown
-from rlfa.rule import Rule
+from rlfa.rule import Rule, check_task
 from rlfa.sweep.learner import MAX_TARGET_PERIOD, Learner
 
 PLAIN = {"name": "sgd"}
 
 _HEADS = ("name", "loss", "rule")
-_Period = Annotated[int, Field(ge=1, le=MAX_TARGET_PERIOD)] | None
+_Period = Annotated[int, Field(ge=0, le=MAX_TARGET_PERIOD)] | Literal[False] | None
 _COMMON: dict[str, Callable[[Any], list[Any]]] = {  # the settings that any method takes
     "step_size": optimizers.step_sizes,
     "optimizer": optimizers.optimizers,
-    "target_period": lambda x: swept("target_period", x, lambda item: [checked(_Period, item)]),
+    "target_period": each_of("target_period", _Period),
 }
 
 
@@ -52,11 +53,14 @@ class _Kind(NamedTuple):
     make: Callable[..., Rule]
     extra: tuple[str, ...] = ()  # keys that it takes beside its signature's
     steps: bool = True  # whether it takes the common settings
+    defaults: Mapping[str, Any] = {}  # for those, and for an agent's
 
 
-def parse_methods(entries: Any, inherited: dict[str, Any], directory: Path) -> list[Method]:
-    """`inherited` holds the config's own `step_size` and `optimizer`."""
-    methods = swept("methods", entries, lambda entry: [_parse(entry, inherited, directory)])
+def parse_methods(
+    entries: Any, inherited: dict[str, Any], directory: Path, task: str
+) -> list[Method]:
+    """`inherited` holds the top-level keys that stand for a method that does not give them."""
+    methods = swept("methods", entries, lambda entry: [_parse(entry, inherited, directory, task)])
     chosen = [method.label for method in methods if method.label]
     for i, method in enumerate(methods):
         if method.label and method.label in (earlier.label for earlier in methods[:i]):
@@ -81,7 +85,7 @@ def _default_label(method: Method, methods: list[Method]) -> str:
     return " ".join([method.name, *apart])
 
 
-def _parse(entry: Any, inherited: dict[str, Any], directory: Path) -> Method:
+def _parse(entry: Any, inherited: dict[str, Any], directory: Path, task: str) -> Method:
     entry = {"rule": entry} if isinstance(entry, Rule | type) else named(entry, "method")
     heads = [key for key in _HEADS if key in entry]
     if len(heads) != 1:
@@ -96,8 +100,13 @@ def _parse(entry: Any, inherited: dict[str, Any], directory: Path) -> Method:
             raise InputError("is an array; a vector setting must be a tuple of floats", key)
         entry = {"rule": type(instance)} | own | {k: v for k, v in entry.items() if k != "rule"}
     with under(head):
-        kind = {"name": _built_in, "loss": _loss, "rule": _rule}[head](entry[head], directory)
-    kind.signature.check_keys(entry, [head, "label", *_COMMON, *kind.extra])
+        kind = {"name": _built_in, "loss": _loss, "rule": _rule}[head](entry[head], directory, task)
+    common = _COMMON | (agents.SETTINGS if task == "control" else {})
+    for key in filter(kind.signature.__contains__, (*_HEADS, *common, "label")):
+        raise InputError(
+            f"{kind.name} has a setting {key!r}, which is one of rlfa's own keys", head
+        )
+    kind.signature.check_keys(entry, [head, "label", *common, *kind.extra])
     if not kind.steps:
         for key in entry.keys() & _COMMON:
             raise InputError(f"{kind.name} takes no steps, so this does not apply", key)
@@ -109,21 +118,24 @@ def _parse(entry: Any, inherited: dict[str, Any], directory: Path) -> Method:
 
     given = entry | {key: value for key, value in inherited.items() if key not in entry}
     alternatives = {
-        key: _COMMON[key](value) if key in _COMMON else kind.signature.alternatives(key, value)
+        key: common[key](value) if key in common else kind.signature.alternatives(key, value)
         for key, value in given.items()
         if key not in (head, "label")
     }
-    settings = [_setting(kind, values) for values in product(alternatives)]
+    settings = [_setting(kind, common, values) for values in product(alternatives)]
+    if task == "control":
+        agents.check_used(given, [setting.identity["agent"] for setting in settings])
     return Method(kind.name, label, settings, given | {head: kind.reference})
 
 
-def _setting(kind: _Kind, values: dict[str, Any]) -> Setting:
-    own = {key: value for key, value in values.items() if key not in _COMMON}
+def _setting(kind: _Kind, common: Mapping[str, Any], values: dict[str, Any]) -> Setting:
+    own = {key: value for key, value in values.items() if key not in common}
     step_size, optimizer = values.get("step_size", 1), values.get("optimizer", PLAIN)
-    period = values.get("target_period")
+    period = values.get("target_period", kind.defaults.get("target_period")) or None
     with blame("the rule cannot be made"):
         rule = kind.make(**kind.signature.keywords(own))
-        learner = Learner.of(rule, optimizers.build(step_size, optimizer), period and float(period))
+        parts = rule, optimizers.build(step_size, optimizer), period and float(period)
+        learner = Learner.of(*parts)
     identity = {
         "method": kind.name,
         "code": kind.is_own,  # The study puts a digest in place of True.
@@ -133,38 +145,51 @@ def _setting(kind: _Kind, values: dict[str, Any]) -> Setting:
         "target_period": period,
     }
     shown = {key: value for key, value in values.items() if key != "optimizer" or value != PLAIN}
+    if rule.task == "control":
+        identity["agent"] = chosen = agents.in_effect(rule, values, kind.defaults)
+        learner = Agent.of(*parts, *agents.parts(chosen))
+        shown |= chosen | ({"target_period": period} if period else {})
     return Setting(shown, learner, identity)
 
 
-def _built_in(name: Any, directory: Path) -> _Kind:
-    if checked(str, name) not in METHODS:
-        raise unknown("method", name, METHODS)
-    rule = getattr(rules, METHODS[name].attribute)
-    return _Kind(name, name, False, Signature(rule), rule, steps="sums" not in rule.needs)
+def _built_in(name: Any, directory: Path, task: str) -> _Kind:
+    if checked(str, name) not in METHODS_OF[task]:
+        for other in (other for other, methods in METHODS_OF.items() if name in methods):
+            raise InputError(f"{name} is a method for `task: {other}`, not for {task}")
+        raise unknown("method", name, METHODS_OF[task])
+    entry = METHODS_OF[task][name]
+    rule = getattr(rules, entry.attribute)
+    steps = "sums" not in rule.needs
+    return _Kind(name, name, False, Signature(rule), rule, steps=steps, defaults=entry.defaults)
 
 
-def _loss(reference: Any, directory: Path) -> _Kind:
+def _loss(reference: Any, directory: Path, task: str) -> _Kind:
     code = user_code.find(reference, directory)
-    with blame(f"{code.name} cannot be called as off_policy_td_loss is"):
+    model = "q_learning_loss" if task == "control" else "off_policy_td_loss"
+    with blame(f"{code.name} cannot be called as {model} is"):
         inspect.signature(code.value).bind_partial(*range(5))
 
     function = functools.partial(code.value)  # A new object is traced anew, with today's globals.
 
     def make(samples: Any = 1, **settings: Any) -> Rule:
+        if task == "control":
+            return rules.FromControlLoss(function, optimizers.as_leaves(settings))
         with under("samples"):
             return rules.FromLoss(function, optimizers.as_leaves(settings), checked(int, samples))
 
-    signature = Signature(code.value, skip=5, typed=False)
-    return _Kind(code.name, code.reference, True, signature, make, ("samples",))
+    signature, extra = (
+        Signature(code.value, skip=5, typed=False),
+        ("samples",) * (task != "control"),
+    )
+    return _Kind(code.name, code.reference, True, signature, make, extra)
 
 
-def _rule(reference: Any, directory: Path) -> _Kind:
+def _rule(reference: Any, directory: Path, task: str) -> _Kind:
     code = user_code.find(reference, directory)
     if not (isinstance(code.value, type) and issubclass(code.value, Rule)):
         raise InputError(f"{code.name} is not a subclass of rlfa.Rule")
     with blame(f"the settings of {code.name} cannot be read"):
         signature, steps = Signature(code.value), "sums" not in code.value.needs
-    for key in filter(signature.__contains__, (*_HEADS, *_COMMON, "label")):
-        raise InputError(f"{code.name} has a setting {key!r}, which is one of rlfa's own keys")
+    check_task(code.value, task)
     fresh = type(code.name, (code.value,), {})  # A new class is traced anew, with today's globals.
     return _Kind(code.name, code.reference, True, signature, fresh, steps=steps)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import jax
 import optax
@@ -10,25 +10,30 @@ import pydantic
 
 from rlfa.config.arguments import Signature, checked, named, product, swept
 from rlfa.errors import InputError, under, unknown
-from rlfa.sweep.optimizers import Optimizer, Schedule
+from rlfa.sweep.optimizers import Optimizer, Schedule, power_decay
 
-_StepSize = Annotated[float, pydantic.Field(ge=0)]
+_TYPES = {"count": Literal["steps", "visits"], "power": Annotated[float, pydantic.Field(ge=0)]}
 
 
 def step_sizes(value: Any) -> list[Any]:
-    """Each number or schedule that `step_size` sweeps over."""
+    return amounts("step_size", value)
+
+
+def amounts(name: str, value: Any, most: float | None = None) -> list[Any]:
+    """Each number or schedule that a key sweeps over."""
+    amount: Any = Annotated[float, pydantic.Field(ge=0, le=most)]
 
     def expand(item: Any) -> list[Any]:
         if not isinstance(item, dict):
-            return [checked(_StepSize, item)]
-        schedules = _expand(item, "schedule", _schedule)
+            return [checked(amount, item)]
+        schedules = _expand(item, "schedule", _schedule, "count")
         for schedule in schedules:
-            for key in (k for k, x in schedule.items() if k.endswith("value")):
+            for key, x in schedule.items():
                 with under(key):
-                    checked(_StepSize | None, schedule[key])
+                    checked(amount | None if key.endswith("value") else _TYPES.get(key, Any), x)
         return schedules
 
-    return swept("step_size", value, expand)
+    return swept(name, value, expand)
 
 
 def optimizers(value: Any) -> list[dict[str, Any]]:
@@ -37,8 +42,8 @@ def optimizers(value: Any) -> list[dict[str, Any]]:
 
 
 def build(step_size: Any, optimizer: dict[str, Any]) -> Optimizer:
-    settings = {key: _argument(value) for key, value in optimizer.items() if key != "name"}
-    return Optimizer(_argument(step_size), _optimizer(optimizer["name"])[0], settings)
+    settings = {key: argument(value) for key, value in optimizer.items() if key != "name"}
+    return Optimizer(argument(step_size), _optimizer(optimizer["name"])[0], settings)
 
 
 def identity(optimizer: dict[str, Any]) -> dict[str, Any]:
@@ -50,31 +55,37 @@ def as_leaves(value: Any) -> Any:
     return jax.tree.map(lambda x: float(x) if type(x) is int else x, value)
 
 
-def _expand(entry: dict[str, Any], head: str, find: Callable[[Any], Any]) -> list[dict[str, Any]]:
+def _expand(
+    entry: dict[str, Any], head: str, find: Callable[[Any], Any], *others: str
+) -> list[dict[str, Any]]:
     if head not in entry:
         raise InputError(f"needs the key {head!r}")
     with under(head):
         _, signature = find(checked(str, entry[head]))
-    signature.check_keys(entry, [head])
+    signature.check_keys(entry, [head, *others])
     return product({key: signature.alternatives(key, value) for key, value in entry.items()})
 
 
-def _argument(value: Any) -> Any:
+def argument(value: Any) -> Any:
+    """A checked value as optax takes it, with a `Schedule` for each mapping that names one."""
     if isinstance(value, list):
-        return [_argument(item) for item in value]
+        return [argument(item) for item in value]
     if not isinstance(value, dict):
         return as_leaves(value)
-    settings = {int(float(k)) if k[:1].isdecimal() else k: _argument(v) for k, v in value.items()}
+    settings = {int(float(k)) if k[:1].isdecimal() else k: argument(v) for k, v in value.items()}
     if "schedule" not in settings:
         return settings
-    return Schedule(_schedule(settings.pop("schedule"))[0], settings)  # type: ignore[arg-type]
+    make, count = _schedule(settings.pop("schedule"))[0], settings.pop("count", "steps")
+    return Schedule(make, settings, count)  # type: ignore[arg-type]
 
 
 def _schedule(name: str) -> tuple[Any, Signature]:
-    known = [n for n in dir(optax.schedules) if n.endswith(("_schedule", "_schedules", "_decay"))]
+    suffixes = "_schedule", "_schedules", "_decay"
+    known = {n: x for n, x in vars(optax.schedules).items() if n.endswith(suffixes)}
+    known["power_decay"] = power_decay
     if name not in known:
-        raise unknown("optax schedule", name, known)
-    return getattr(optax.schedules, name), Signature(getattr(optax.schedules, name), typed=False)
+        raise unknown("schedule", name, known)
+    return known[name], Signature(known[name], typed=False)
 
 
 def _optimizer(name: str) -> tuple[Any, Signature]:

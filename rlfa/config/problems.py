@@ -13,8 +13,10 @@ from rlfa.config.approximators import Approximation, parse_approximators
 from rlfa.config.arguments import Signature, checked, named, product, swept
 from rlfa.config.programs import network_digest
 from rlfa.errors import InputError, under, unknown
-from rlfa.models.approximators import Approximator, Linear, Network
+from rlfa.models.approximators import Approximator, ForActions, Linear, Network
+from rlfa.models.environments import Environment
 from rlfa.models.problem import Problem
+from rlfa.problems.gym_environments import for_control
 
 MAX_PROBLEMS = 1000
 
@@ -30,33 +32,52 @@ class Case(NamedTuple):
 
     name: str
     options: dict[str, Any]
-    problem: Problem
+    problem: Any  # a Problem or, in control, perhaps an Environment
+    actions: int = 0  # how many values a state has in control
     network: Network | None = None
     network_identity: str = ""
 
     @property
+    def features(self) -> int:
+        features = self.problem.features
+        return features.shape[1] if isinstance(self.problem, Problem) else features.count
+
+    @property
     def approximator(self) -> Approximator:
-        return self.network or Linear(self.problem.initial_weights)
+        """In control, every action's linear weights start from the problem's initial weights."""
+        weights = getattr(self.problem, "initial_weights", np.zeros(self.features))
+        if not self.actions:
+            return self.network or Linear(weights)
+        inner = self.network or Linear(weights[:, None].repeat(self.actions, axis=1))
+        return ForActions(inner, self.actions)
 
 
-def parse_problems(entries: Any, approximator: Any) -> list[Case]:
+def parse_problems(entries: Any, approximator: Any, task: str) -> list[Case]:
     """Each problem with each approximator."""
     choices = parse_approximators(approximator)
-    cases = swept("problem", entries, _parse)
+    cases = swept("problem", entries, lambda entry: [_for(task, c) for c in _parse(entry, task)])
     with under("approximator"):
         _check_count(len(cases) * len(choices))
         return [_approximated(case, choice) for case in cases for choice in choices]
 
 
+def _for(task: str, case: Case) -> Case:
+    is_finite = isinstance(case.problem, Problem)
+    if task == "control":
+        actions = case.problem.actions
+        return case._replace(actions=len(actions) if is_finite else actions)
+    if not is_finite:
+        raise InputError(f"{case.name} has no table of outcomes, so it needs `task: control`")
+    return case
+
+
 def _approximated(case: Case, choice: Approximation) -> Case:
-    problem = (
-        case.problem.with_features(choice.basis(case.problem)) if choice.basis else case.problem
-    )
     options = case.options | ({} if choice.shown == "linear" else {"approximator": choice.shown})
-    identity = str(choice.shown) if choice.network else ""
-    if choice.network and choice.is_own:
-        identity = network_digest(choice.network, problem.features.shape[1])
-    return Case(case.name, options, problem, choice.network, identity)
+    network = choice.network((case.actions,) if case.actions else ())
+    case = case._replace(options=options, problem=choice.applied_to(case.problem), network=network)
+    if network and choice.module is not None:
+        return case._replace(network_identity=network_digest(network, case.features))
+    return case._replace(network_identity=str(choice.shown) if network else "")
 
 
 def _check_count(count: int) -> None:
@@ -64,8 +85,10 @@ def _check_count(count: int) -> None:
         raise InputError(f"sweeps {count:,} problems; the limit is {MAX_PROBLEMS:,}")
 
 
-def digest(problem: Problem) -> str:
+def digest(problem: Problem | Environment) -> str:
     """Identifies a problem by its numbers, however the config spells them."""
+    if isinstance(problem, Environment):
+        return hashlib.sha256(problem.identity().encode()).hexdigest()
     features = sparse.coo_array(problem.features)
     arrays = [*features.coords, features.data, *(getattr(problem, name) for name in _DEFINING)]
     if problem.draw_features:
@@ -77,11 +100,11 @@ def digest(problem: Problem) -> str:
     return content.hexdigest()
 
 
-def _parse(entry: Any) -> list[Case]:
-    if isinstance(entry, Problem):
-        return [Case("custom", {}, entry)]
+def _parse(entry: Any, task: str) -> list[Case]:
+    if isinstance(entry, Problem | Environment):
+        return [Case(getattr(entry, "name", "custom"), {}, entry)]
     entry = named(entry, "problem")
-    name, make = _maker(entry)
+    name, make = _maker(entry, task)
     signature = Signature(make)
     signature.check_keys(entry, ["name"])
     given = {key: value for key, value in entry.items() if key != "name"}
@@ -97,12 +120,12 @@ def _parse(entry: Any) -> list[Case]:
     ]
 
 
-def _maker(entry: dict[str, Any]) -> tuple[str, Callable[..., Problem]]:
+def _maker(entry: dict[str, Any], task: str) -> tuple[str, Callable[..., Any]]:
     """The problem's name and the function that builds it. One's own problem may have any name."""
     with under("name"):
         name = checked(str, entry.get("name", ""))
     if "gymnasium" in entry:
-        return name, problems.from_gymnasium
+        return name, for_control if task == "control" else problems.from_gymnasium
     if "transitions" in entry:
         return name or "custom", problems.from_transitions
     if not name:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from rlfa.exact.probes import random_transitions
+from rlfa.exact.probes import random_transitions, with_copy
 from rlfa.models.approximators import Approximator
 from rlfa.rule import Rule, Transition
 from rlfa.settings import PyTree
@@ -19,10 +19,11 @@ from rlfa.sweep.contract import first_params
 def rule_digest(rule: Rule, approximator: Approximator, features: int) -> str:
     def program(rule: Rule, params: PyTree, t: Transition) -> PyTree:
         weights, trace = rule.init(params)
-        direction, trace = rule.update(approximator.value, weights, trace, t)
+        direction, trace = rule.update(approximator.value, weights, trace, with_copy(t, weights))
         return rule.scale(direction), trace, rule.params(weights)
 
-    t = jax.tree.map(lambda x: x[0], random_transitions(features, rule.samples, 1))
+    transitions = random_transitions(features, rule.samples, 1, approximator.actions)
+    t = jax.tree.map(lambda x: x[0], transitions)
     return _digest(program, rule, jax.eval_shape(first_params, approximator, t.obs), t)
 
 

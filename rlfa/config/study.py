@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,9 +17,11 @@ from rlfa.config.methods import Method, parse_methods
 from rlfa.config.problems import Case, parse_problems
 from rlfa.config.programs import rule_digest
 from rlfa.config.source import Source
+from rlfa.control.plan import ControlJob
 from rlfa.errors import InputError, under
-from rlfa.sweep.contract import check_needs, fix, fixed_leaves
-from rlfa.sweep.plan import Job, Options
+from rlfa.sweep.contract import fix, fixed_leaves
+from rlfa.sweep.job import Job, Options
+from rlfa.sweep.plan import PredictionJob
 from rlfa.sweep.sampling import check_seeds
 from rlfa.sweep.streams import Sampling
 
@@ -47,7 +48,7 @@ class Config:
     approximator: Any = "linear"
     precision: Literal["float32", "float64"] = "float32"
     exact_curves: Literal[False] = False
-    task: Literal["prediction"] = "prediction"
+    task: Literal["prediction", "control"] = "prediction"
 
 
 @dataclasses.dataclass
@@ -64,11 +65,11 @@ class Study:
 
     def jobs(self, case: Case, method: Method) -> list[tuple[np.ndarray, Job]]:
         """One job for each structure among the method's settings, with their positions."""
-        jobs = []
+        jobs, make = [], ControlJob if self.config.task == "control" else PredictionJob
         for positions in _by_structure(method):
             learners = (method.settings[i].learner for i in positions)
             stacked = jax.tree.map(lambda *leaves: np.array(leaves), *learners)
-            job = Job(
+            job = make(
                 case.problem, case.approximator, stacked, len(positions), self.options(case, method)
             )
             jobs.append((np.array(positions), job))
@@ -99,8 +100,10 @@ def parse(source: Source) -> Study:
         raise InputError(f"{count:,} is more than the limit of {MAX_SEEDS:,}", "seeds")
 
     inherited = {"step_size": config.step_size, "optimizer": config.optimizer}
-    methods = parse_methods(config.methods, inherited, source.directory)
-    cases = parse_problems(config.problem, config.approximator)
+    if config.task == "control" and config.batch_size > 1:
+        inherited["batch_size"] = config.batch_size
+    methods = parse_methods(config.methods, inherited, source.directory, config.task)
+    cases = parse_problems(config.problem, config.approximator, config.task)
     study = Study(config, cases, methods, check_seeds(config.seeds))
     study.options(cases[0], methods[0]).recordings()
     settings = sum(len(method.settings) for method in methods)
@@ -110,8 +113,9 @@ def parse(source: Source) -> Study:
         )
     for i, method in enumerate(methods):
         with about_method(i, method):
-            for case, alike in itertools.product(cases, _by_structure(method)):
-                check_needs(case.problem, case.approximator, method.settings[alike[0]].learner)
+            for case in cases:
+                for _, job in study.jobs(case, method):
+                    job.check()
             _make_traceable(cases[0], method)
             _identify_code(cases[0], method)
     return study
@@ -137,7 +141,7 @@ def _by_structure(method: Method) -> list[list[int]]:
 
 def _make_traceable(case: Case, method: Method) -> None:
     """Compiles in those of the method's numbers that cannot be traced."""
-    features, settings = case.problem.features.shape[1], method.settings
+    features, settings = case.features, method.settings
     for positions in _by_structure(method):
         fixed = fixed_leaves(features, case.approximator, settings[positions[0]].learner)
         for i in positions:
@@ -147,8 +151,6 @@ def _make_traceable(case: Case, method: Method) -> None:
 def _identify_code(case: Case, method: Method) -> None:
     for alike in ([method.settings[i] for i in positions] for positions in _by_structure(method)):
         if alike[0].identity["code"]:
-            code = rule_digest(
-                alike[0].learner.rule, case.approximator, case.problem.features.shape[1]
-            )
+            code = rule_digest(alike[0].learner.rule, case.approximator, case.features)
             for setting in alike:
                 setting.identity["code"] = code

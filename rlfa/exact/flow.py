@@ -20,7 +20,7 @@ from rlfa.models.approximators import linear_value
 from rlfa.models.features import DenseFeatures, SparseFeatures
 from rlfa.models.outcomes import observed
 from rlfa.models.problem import Problem
-from rlfa.rule import Rule, Transition
+from rlfa.rule import Rule, Transition, check_task
 from rlfa.runtime import CPU_COMPILER_OPTIONS, cpu_workers
 from rlfa.settings import PyTree
 
@@ -44,6 +44,7 @@ class Flow:
     """
 
     def __init__(self, problem: Problem, rule: Rule) -> None:
+        check_task(rule, "prediction")
         check_solvable(problem)
         self.problem, self.rule, self.precision = problem, rule, 1e-14
         weights, trace = jax.device_get(_init(rule, problem.initial_weights))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlfa.models.approximators import linear_value
+from rlfa.models.approximators import Observation, linear_value
 from rlfa.rule import Rule, Transition
 from rlfa.runtime import QUICK_COMPILER_OPTIONS
 from rlfa.settings import PyTree, key_of
@@ -25,8 +25,13 @@ def exactly() -> Iterator[None]:
         yield
 
 
-def random_transitions(features: int, samples: int, trials: int = _TRIALS) -> Transition:
-    """`trials` transitions, some of which end the episode, or have rho 0 or no interest."""
+def random_transitions(
+    features: int, samples: int, trials: int = _TRIALS, actions: int = 0
+) -> Transition:
+    """`trials` transitions, some of which end the episode, or have rho 0 or no interest.
+
+    With `actions`, they are those of control, but for their `copy`.
+    """
     rng, shape = np.random.default_rng(0), (trials,) if samples == 1 else (trials, samples)
     ends, target = rng.random(shape) < 0.2, rng.random(shape) * (rng.random(shape) < 0.8)
     behavior = rng.uniform(0.05, 1, shape)
@@ -42,7 +47,18 @@ def random_transitions(features: int, samples: int, trials: int = _TRIALS) -> Tr
         behavior_prob=behavior,
         rho=target / behavior,
     )
+    if actions:
+        fields |= {name: Observation(fields[name]) for name in ("obs", "next_obs")}
+        action, next_action = rng.integers(actions, size=(2, trials), dtype=np.int32)
+        fields.update(action=action, next_action=next_action, target_prob=None, rho=None)
+        fields.update(behavior_prob=rng.uniform(0.05, 1, trials), coin=rng.random(trials))
+        fields.update(next_probs=rng.dirichlet(np.ones(actions), trials))
     return Transition(**fields)
+
+
+def with_copy(t: Transition, weights: PyTree) -> Transition:
+    """`t`, bootstrapping from `weights` if it is a transition of control."""
+    return t._replace(copy=weights) if t.rho is None else t
 
 
 def random_like(tree: PyTree, seed: int, trials: int = _TRIALS, reach: float = 6) -> PyTree:
@@ -61,12 +77,12 @@ def state_shapes(rule: Rule, features: int) -> tuple[PyTree, PyTree]:
     return jax.eval_shape(lambda rule: rule.init(jnp.zeros(features)), rule)
 
 
-def _remembered(probe: Callable[..., bool]) -> Callable[..., bool]:
+def remembered(probe: Callable[..., Any]) -> Callable[..., Any]:
     """A study asks about the same rule for every problem, and for every seed's features."""
-    answers: dict[Hashable, bool] = {}
+    answers: dict[Hashable, Any] = {}
 
     @functools.wraps(probe)
-    def ask(rule: Rule, *args: int) -> bool:
+    def ask(rule: Rule, *args: int) -> Any:
         if (key := (key_of(rule), args)) not in answers:
             answers[key] = probe(rule, *args)
         return answers[key]
@@ -74,7 +90,7 @@ def _remembered(probe: Callable[..., bool]) -> Callable[..., bool]:
     return ask
 
 
-@_remembered
+@remembered
 def is_affine_in_trace(rule: Rule, features: int) -> bool:
     """Whether the mean trace can stand for the trace in an expected update."""
     with exactly(), jax.core.eval_context():
@@ -90,10 +106,10 @@ def _midpoint_agrees(rule: Rule, weights: PyTree, one: PyTree, other: PyTree, t:
     update = jax.vmap(lambda *args: rule.update(linear_value, *args))
     first, second = update(weights, one, t), update(weights, other, t)
     middle = update(weights, jax.tree.map(lambda a, b: (a + b) / 2, one, other), t)
-    return _vanishes(lambda a, b, c: a + b - 2 * c, first, second, middle)
+    return vanishes(lambda a, b, c: a + b - 2 * c, first, second, middle)
 
 
-@_remembered
+@remembered
 def works_through_values(rule: Rule) -> bool:
     """Whether the rule does to any features what it does to a table of its states' values.
 
@@ -125,10 +141,10 @@ def _table_agrees(rule: Rule, weights: PyTree, trace: PyTree, transitions: Trans
         mapped = jax.tree.map(lambda c: c @ rows, (change, rule.scale(change)))
         return (mapped, small_trace), ((direction, rule.scale(direction)), trace)
 
-    return _vanishes(jnp.subtract, *jax.vmap(both)(weights, trace, transitions))
+    return vanishes(jnp.subtract, *jax.vmap(both)(weights, trace, transitions))
 
 
-def _vanishes(combine: Callable[..., Array], *trees: PyTree) -> Array:
+def vanishes(combine: Callable[..., Array], *trees: PyTree) -> Array:
     """Whether `combine` gives 0 in every trial, to rounding."""
 
     def check(*xs: Array) -> Array:

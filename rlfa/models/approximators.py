@@ -1,8 +1,9 @@
 """Value functions of a problem's features: linear ones, and Flax networks."""
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,8 @@ from rlfa.settings import PyTree, Settings
 
 
 def linear_value(params: Array, obs: Array) -> Array:
-    """The value function of linear features, and so of a table."""
-    return (params * obs).sum()
+    """The value function of linear features, and so of a table. Actions are a last axis."""
+    return (params.T * obs).sum(axis=-1)
 
 
 class Linear(Settings):
@@ -24,10 +25,15 @@ class Linear(Settings):
     initial_weights: Any
 
     value = staticmethod(linear_value)
+    actions = 0
+
+    def make(self, key: Array, obs: Array) -> Array:
+        """One seed's parameters."""
+        return jnp.asarray(self.initial_weights, obs.dtype)
 
     def init(self, keys: Array, obs: Array) -> Array:
         """Each seed's parameters, in lanes."""
-        return shared(self.initial_weights.astype(obs.dtype))
+        return shared(self.make(keys, obs))
 
     def values(self, features: Any, params: Array) -> Array:
         """Every state's value, in lanes."""
@@ -40,9 +46,11 @@ class Network(Settings):
     make: Callable[[Array, Array], PyTree]
     value: Callable[[PyTree, Array], Array]
 
+    actions = 0
+
     @staticmethod
-    def of(module: Any) -> "Network":
-        """From a `flax.linen.Module` that maps one observation to one number."""
+    def of(module: Any, outputs: tuple[int, ...] = ()) -> "Network":
+        """From a `flax.linen.Module` that maps one observation to values of shape `outputs`."""
         from flax import linen
 
         if not isinstance(module, linen.Module):
@@ -50,15 +58,16 @@ class Network(Settings):
 
         def make(key: Array, obs: Array) -> PyTree:
             output, variables = module.init_with_output(key, obs)
-            if set(variables) != {"params"} or jnp.size(output) != 1:
+            if set(variables) != {"params"} or jnp.size(output) != math.prod(outputs):
+                wanted = f"{outputs[0]} numbers, one for each action" if outputs else "one number"
                 raise InputError(
-                    "the module must give one number, and have `params` as its only variables; it "
+                    f"the module must give {wanted}, and have `params` as its only variables; it "
                     f"gives shape {jnp.shape(output)}, and has {sorted(variables)}"
                 )
             return jax.tree.map(lambda x: x.astype(obs.dtype), variables)
 
         apply: Any = module.apply
-        return Network(make, lambda params, obs: jnp.reshape(apply(params, obs), ()))
+        return Network(make, lambda params, obs: jnp.reshape(apply(params, obs), outputs))
 
     def init(self, keys: Array, obs: Array) -> PyTree:
         params = jax.vmap(self.make, (0, None), -1)(keys, obs)
@@ -68,11 +77,34 @@ class Network(Settings):
         return lanewise(jax.vmap(self.value, (None, 0)))(params, features.table)
 
 
-Approximator = Linear | Network
+class Observation(NamedTuple):
+    """What a value function reads in control."""
+
+    features: Any
+    available: Any = None  # [actions], if some state lacks one
+
+    def masked(self, q: Array) -> Array:
+        return q if self.available is None else jnp.where(self.available, q, -jnp.inf)
+
+
+class ForActions(Settings):
+    """A value for each action, which is -inf for one that the state lacks."""
+
+    inner: Linear | Network
+    actions: int
+
+    def make(self, key: Array, features: Array) -> PyTree:
+        return self.inner.make(key, features)
+
+    def value(self, params: PyTree, obs: Observation) -> Array:
+        return obs.masked(self.inner.value(params, obs.features))
+
+
+Approximator = Linear | Network | ForActions
 
 
 @functools.cache
-def mlp(*widths: int) -> Network:
+def mlp(*widths: int, outputs: tuple[int, ...] = ()) -> Network:
     """Dense layers of these widths, with ReLU between them, and Flax's default initialisers."""
     from flax import linen
 
@@ -81,6 +113,6 @@ def mlp(*widths: int) -> Network:
         def __call__(self, x: Array) -> Array:
             for width in widths:
                 x = linen.relu(linen.Dense(width)(x))
-            return linen.Dense(1)(x)
+            return linen.Dense(math.prod(outputs))(x)
 
-    return Network.of(MLP())
+    return Network.of(MLP(), outputs)

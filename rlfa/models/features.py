@@ -13,6 +13,9 @@ from rlfa.models.outcomes import FEW_ROWS, lookup, select
 from rlfa.rule import Transition
 from rlfa.settings import PyTree, Settings
 
+MOST_ACTIVE = 32
+"""The most active features for which a step is sparse."""
+
 
 def dense(features: Any) -> np.ndarray:
     return features.toarray() if sparse.issparse(features) else features

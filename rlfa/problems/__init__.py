@@ -1,11 +1,14 @@
 """The built-in problems, and ways to make your own."""
 
 from rlfa.problems.benchmarks import boyan, collision, random_mdp, rooms
+from rlfa.problems.classic import acrobot, cartpole, mountain_car
 from rlfa.problems.examples import (
     a_presplit,
     a_split,
     a_split_off_policy,
     baird,
+    corridor,
+    maximization_bias,
     random_walk,
     two_state,
     unlearnable_be,
@@ -17,11 +20,16 @@ __all__ = [
     "a_presplit",
     "a_split",
     "a_split_off_policy",
+    "acrobot",
     "baird",
     "boyan",
+    "cartpole",
     "collision",
+    "corridor",
     "from_gymnasium",
     "from_transitions",
+    "maximization_bias",
+    "mountain_car",
     "random_mdp",
     "random_walk",
     "rooms",

@@ -4,9 +4,10 @@
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from rlfa.models.problem import Problem
 from rlfa.problems.rows import TERMINAL, Row, from_transitions
@@ -134,4 +135,36 @@ def random_walk(
         initial_weights=initial_weights,
         states="12345",
         actions=("left", "right"),
+    )
+
+
+def corridor(*, discount: float = 0.9, initial_weights: Weights = None) -> Problem:
+    """Right leads from A to B, and from B to the end with reward 1. Left leads to A."""
+    rows = [Row(state=state, action="left", next="A") for state in "AB"]
+    rows.append(Row(state="A", action="right", next="B"))
+    rows.append(Row(state="B", action="right", next=TERMINAL, reward=1))
+    return from_transitions(
+        transitions=rows, discount=discount, start={"A": 1}, initial_weights=initial_weights
+    )
+
+
+def maximization_bias(
+    *,
+    gambles: Annotated[int, Field(ge=1, le=100)] = 10,
+    discount: float = 1.0,
+    initial_weights: Weights = None,
+) -> Problem:
+    """In A, right ends the episode and left leads to B, where every action is a losing gamble.
+
+    A gamble pays -0.1 + 1 or -0.1 - 1. The book's example 6.7 draws from a Gaussian with the same
+    mean and variance.
+    """
+    rows = [Row(state="A", action="left", next="B"), Row(state="A", action="right", next=TERMINAL)]
+    rows += [
+        Row(state="B", action=f"gamble {i + 1}", next=TERMINAL, probability=1 / 2, reward=reward)
+        for i in range(gambles)
+        for reward in (0.9, -1.1)
+    ]
+    return from_transitions(
+        transitions=rows, discount=discount, start={"A": 1}, initial_weights=initial_weights
     )

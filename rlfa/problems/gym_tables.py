@@ -27,14 +27,15 @@ def from_gymnasium(
     State i is observation i, named "i", and likewise for actions. Every listed outcome is kept,
     and its own flag ends the episode. So a goal or a hole stays among the states, with weight 0.
     """
-    env = _make(gymnasium, options or {})
-    table, start = getattr(env, "P", None), getattr(env, "initial_state_distrib", None)
-    if table is None or start is None:
+    env = make(gymnasium, options or {}).unwrapped
+    if not has_table(env):
         raise InputError(
-            f"{gymnasium} has no transition table: it needs `P` and `initial_state_distrib`",
+            f"{gymnasium} has no transition table: it needs `P` and `initial_state_distrib`, or "
+            "else `task: control`",
             "gymnasium",
         )
-    if table != _make(gymnasium, options or {}).P:
+    table, start = env.P, env.initial_state_distrib
+    if table != make(gymnasium, options or {}).unwrapped.P:
         raise InputError("give a random table each time; fix it, for example by `desc`", "options")
     if getattr(env, "fickle_passenger", False):
         raise InputError(
@@ -75,7 +76,12 @@ def _coordinates(env: Any, state: int) -> Sequence[int]:
     return divmod(state, columns) if columns else [state]
 
 
-def _make(name: str, options: Mapping[str, Any]) -> Any:
+def has_table(env: Any) -> bool:
+    return all(getattr(env, name, None) is not None for name in ("P", "initial_state_distrib"))
+
+
+def make(name: str, options: Mapping[str, Any]) -> Any:
+    """The environment, already closed: it is only there to be read."""
     import gymnasium
 
     with under("gymnasium"), blame(f"Gymnasium cannot make {name!r}"):
@@ -86,4 +92,4 @@ def _make(name: str, options: Mapping[str, Any]) -> Any:
         if isinstance(defaults[key].default, bool) and not isinstance(options[key], int):
             cause = f"must be true or false, not {options[key]!r}; to sweep it, list two problems"
             raise InputError(cause, "options", key)
-    return env.unwrapped
+    return env

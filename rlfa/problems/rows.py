@@ -9,8 +9,9 @@ from typing_extensions import TypedDict
 
 from rlfa.errors import InputError, listing, under, unknown
 from rlfa.models.arrays import check_size
+from rlfa.models.optimal import optimal_values
 from rlfa.models.problem import Problem
-from rlfa.problems.optimal import optimal_policy
+from rlfa.policies import epsilon_greedy
 
 TERMINAL = "terminal"
 _UNNAMED = "(unnamed)"
@@ -63,7 +64,7 @@ def from_transitions(
         if policy == "uniform":
             return available / available.sum(axis=1, keepdims=True)
         if policy == "optimal":
-            return optimal_policy(Problem(**process))
+            return epsilon_greedy(optimal_values(Problem(**process)), 0)
         with under(name):
             return _policy(policy, states, actions, available)
 

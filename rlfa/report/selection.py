@@ -1,6 +1,7 @@
 """What to call each result in a summary, and which of a method's settings to show."""
 
 import itertools
+import math
 from typing import Any
 
 Entry = dict[str, Any]
@@ -11,11 +12,17 @@ def by_method(problem: Entry) -> list[list[Entry]]:
 
 
 def best(results: list[Entry]) -> int:
-    """The setting with the fewest diverged runs and then the least area under root VE."""
+    """The setting with the fewest diverged runs and then the least area under root VE.
 
-    def rank(i: int) -> tuple[int, float]:
+    In control it is the one with the best return over the whole run or, where no episode ends, the
+    least error in its action values.
+    """
+
+    def rank(i: int) -> tuple[float, ...]:
         sampled = results[i]["sampled"]
-        return sampled["diverged"], sampled["area"]["ve"] or 0
+        earned = sampled.get("overall_return")
+        loss = math.inf if earned is None else -earned
+        return sampled["diverged"], loss, sampled["area"]["ve"] or sampled.get("q_error") or 0
 
     return min(range(len(results)), key=rank)
 

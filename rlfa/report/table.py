@@ -13,6 +13,16 @@ from rlfa.report.selection import Entry, best, by_method, problem_name, result_n
 _MOST_SETTINGS = 8
 _MOST_STATES = 5
 _STYLES = {"stable": "green", "unstable": "red", "none": "red", "marginal": "yellow"}
+_BREAK = "\n"
+_PATHS = {
+    "table": "outcomes come from the problem's table, with no time limit",
+    "jax": "the environment is rlfa's own, compiled with the agent",
+    "gymnasium": "Gymnasium steps the environment, and only the agent is compiled",
+}
+_COUNTS = {
+    "endless": "{:,} seeds' greedy policies never end the episode, and rank last",
+    "overflows": "an episode outgrew episode_buffer {:,} times, and its return was bootstrapped",
+}
 
 
 def comparison(summary: Entry) -> Iterator[RenderableType]:
@@ -20,22 +30,24 @@ def comparison(summary: Entry) -> Iterator[RenderableType]:
     for problem in summary["problems"]:
         notes = list(problem["notes"])
         rows = [row for results in by_method(problem) for row in _shown(results)]
+        control = problem["task"] == "control"
         if "sampled" in rows[0][1] and len(rows) < len(problem["results"]):
             diverging = sum(result["sampled"]["diverged"] > 0 for result in problem["results"])
             notes.append(
-                f"a method with over {_MOST_SETTINGS} settings is shown at its best, by area under "
-                f"root VE; summary.json has all {len(problem['results']):,}, of which "
+                f"a method with over {_MOST_SETTINGS} settings is shown at its best, by "
+                f"{'return' if control else 'area under root VE'}; summary.json has all {len(problem['results']):,}, of which "
                 f"{diverging:,} had diverged runs"
             )
         yield Text(problem_name(problem, summary["problems"]), style="bold")
-        yield _outcomes(rows)
-        yield ""
-        yield _values(problem, rows, notes)
+        yield _returns(problem, rows, notes) if control else _outcomes(rows)
+        if problem["states"]:
+            yield ""
+            yield _values(problem, rows, notes)
         for name, result in rows:
             remarks = (result["exact"].get(key) for key in ("reason", "note"))
             fresh = (remark for remark in remarks if remark and remark not in problem["notes"])
-            notes += [f"{result['label']}: {remark}" for remark in fresh]
-            if result["exact"]["local"]:
+            notes += [f"{result['label']}: {remark}" for remark in fresh if problem["states"]]
+            if result["exact"]["local"] and not control:
                 notes.append(f"{name}: the rule is not affine, so its fixed point is local")
         yield from (Text(f"Note: {note}.") for note in dict.fromkeys(notes))
         yield ""
@@ -66,18 +78,43 @@ def _outcomes(rows: list[tuple[str, Entry]]) -> Table:
     return table
 
 
+def _returns(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> Table:
+    sampled, finite = "sampled" in rows[0][1], problem["path"] == "table"
+    sides = ["exact"] * (finite or not sampled) + ["sampled"] * sampled
+    columns = [
+        (key, side) for key in ["greedy_value"] * finite + ["online_return"] for side in sides
+    ]
+    headings = [f"{key.replace('_', _BREAK)}\n{side}" for key, side in columns]
+    table = _table(["method", ""], headings + ["diverged\nseeds", "steps\na second"] * sampled)
+    if finite:
+        notes.append(f"the optimal start value is {_value(problem['start_value'])}")
+    notes.append(_PATHS[problem["path"]])
+    for name, result in rows:
+        cells = [_value(result[side].get(key)) for key, side in columns]
+        if runs := result.get("sampled"):
+            cells += [f"{runs['diverged']:,}", _millions(runs["updates_per_second"])]
+            notes += [
+                f"{name}: {text.format(runs[k])}" for k, text in _COUNTS.items() if runs.get(k)
+            ]
+        table.add_row(Text(name), "", *cells)
+    return table
+
+
 def _values(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> Table:
     weights = problem["weighting"]
     heaviest = sorted(range(len(weights)), key=lambda s: -round(weights[s], 12))
     states = sorted(heaviest[:_MOST_STATES])
     if len(states) < len(weights):
-        notes.append(f"values are shown for {len(states)} of {len(weights):,} states, by weighting")
+        order = "" if problem["task"] == "control" else ", by weighting"
+        notes.append(f"values are shown for {len(states)} of {len(weights):,} states{order}")
 
     def cells(values: Sequence[float | None] | None) -> list[str]:
         return [_value(values[s] if values else None) for s in states]
 
     table = _table(["values", ""], [problem["states"][s][:24] for s in states])
-    table.add_row("true", "", *cells(problem["true_values"]))
+    table.add_row(
+        "optimal" if problem["task"] == "control" else "true", "", *cells(problem["true_values"])
+    )
     for name, result in rows:
         table.add_row(Text(name), "exact", *cells(result["exact"]["values"]))
         if "sampled" in result:

@@ -1,6 +1,7 @@
 """`results.nc`: a group for each problem and method, filled block by block."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,21 +14,19 @@ from rlfa.config.arguments import distinct
 from rlfa.config.methods import Method
 from rlfa.config.problems import Case, digest
 from rlfa.config.study import Study
-from rlfa.exact import FixedPoint
-from rlfa.exact.objectives import ERRORS
-from rlfa.results.solutions import Solutions, arrays
+from rlfa.models.problem import Problem
+from rlfa.results.solved import Solved, Variables
 from rlfa.results.summary import FORMAT, plain
+from rlfa.results.tally import Tally
 from rlfa.sweep.contract import count_params
-from rlfa.sweep.plan import Options
-from rlfa.sweep.sampling import Samples
+from rlfa.sweep.job import Job
+from rlfa.sweep.loop import Arrays
 
 _RUN = ("setting", "seed")
-_AXES = {
-    **dict.fromkeys(ERRORS, (*_RUN, "step")),
-    "diverged": _RUN,
-    "weights": (*_RUN, "weight"),
-    "weight_history": (*_RUN, "step", "weight"),
-}
+_AXES = ("objective", "state", "action", "dimension", "step", "weight", *_RUN)
+_OF_PROBLEM = ("true_action_values", "reachable", "start", "position", "heading")
+_DTYPES = {"diverged": "i1", "greedy_value": "f8"}
+_DTYPES |= dict.fromkeys(("episodes", "late_episodes", "overflows"), "i4")
 
 
 class Group(NamedTuple):
@@ -36,29 +35,25 @@ class Group(NamedTuple):
     path: str
     case: Case
     method: Method
-    options: Options
+    job: Job  # of its first setting
     identities: list[str]  # for each setting, all that decides its results, as JSON
 
-    def sizes(self, seeds: int) -> dict[str, int]:
-        return {
-            "setting": len(self.method.settings),
-            "seed": seeds,
-            "step": len(self.options.recordings()),
-            "weight": count_params(self.case.approximator, self.case.problem.features.shape[1]),
-            "state": len(self.case.problem.states),
-        }
+    def labels(self) -> dict[str, Any]:
+        """Those of its axes but the seeds' that have labels."""
+        labels = {"setting": range(len(self.identities)), "step": self.job.options.recordings()}
+        if isinstance(problem := self.case.problem, Problem):
+            labels["state"] = problem.states
+            labels |= {"action": problem.actions} if self.case.actions else {}
+        return labels
 
-    def variables(self) -> dict[str, tuple[str, ...]]:
-        return {
-            k: v for k, v in _AXES.items() if k != "weight_history" or self.options.record_weights
-        }
+    def sizes(self, seeds: int) -> dict[str, int]:
+        weights = count_params(self.case.approximator, self.case.features)
+        return {k: len(x) for k, x in self.labels().items()} | {"seed": seeds, "weight": weights}
 
     def bytes(self, seeds: int) -> int:
         sizes = self.sizes(seeds)
-        numbers = sum(
-            np.prod([float(sizes[a]) for a in axes]) for axes in self.variables().values()
-        )
-        return int(numbers * np.dtype(self.options.precision).itemsize)
+        each = sum(math.prod(map(sizes.__getitem__, x)) for x in self.job.variables().values())
+        return each * sizes["setting"] * seeds * np.dtype(self.job.options.precision).itemsize
 
 
 def groups(study: Study) -> list[list[Group]]:
@@ -69,10 +64,10 @@ def groups(study: Study) -> list[list[Group]]:
         common = {"problem": digest(case.problem), "network": case.network_identity}
         row = []
         for method, name in methods:
-            options = study.options(case, method)
-            facts = (common | options._asdict() | s.identity for s in method.settings)
+            job = study.jobs(case, method)[0][1]
+            facts = (common | job.options._asdict() | s.identity for s in method.settings)
             identities = [json.dumps(plain(x), sort_keys=True) for x in facts]
-            row.append(Group(f"{parent}/{name}", case, method, options, identities))
+            row.append(Group(f"{parent}/{name}", case, method, job, identities))
         found.append(row)
     return found
 
@@ -86,29 +81,22 @@ def _names(texts: list[str]) -> list[str]:
             )
             for text in texts
         ],
-        ("objective", "state", "seed"),
+        (*_AXES, *_OF_PROBLEM),
     )
 
 
 def create(
-    path: Path, by_case: list[list[Group]], solutions: list[Solutions], seeds: np.ndarray
+    path: Path, by_case: list[list[Group]], solutions: list[Solved], seeds: np.ndarray
 ) -> h5py.File:
     """Lays the file out with the exact results in it, and opens it for `write`."""
     with h5netcdf.File(path, "w") as file:
         file.attrs["rlfa_format"] = FORMAT
         for row, solved in zip(by_case, solutions, strict=True):
-            for group, points in zip(row, solved.points, strict=True):
+            for group, exact in zip(row, solved.of_methods, strict=True):
                 node = file.create_group(group.path)
                 _lay_out(node, group, seeds)
-                _add_exact(node, "exact", "setting", points, solved.by_seed)
-            parent = node.parent
-            parent.dimensions = {"objective": len(ERRORS), "state": node.dimensions["state"].size}
-            _add(parent, "objective", ("objective",), ERRORS)
-            _add(parent, "state", ("state",), group.case.problem.states)
-            if solved.by_seed:
-                parent.dimensions["seed"] = len(seeds)
-                _add(parent, "seed", ("seed",), seeds)
-            _add_exact(parent, "minimum", "objective", [*solved.minima.values()], solved.by_seed)
+                _add_all(node, exact)
+            _add_all(node.parent, solved.of_problem)
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_sieve_buf_size(
         0
@@ -123,43 +111,36 @@ def _add(node: h5netcdf.Group, name: str, axes: tuple[str, ...], values: Any) ->
         node.create_variable(name, axes, data=data)
 
 
-def _add_exact(
-    node: h5netcdf.Group, prefix: str, axis: str, rows: list[list[FixedPoint]], by_seed: bool
-) -> None:
-    columns = [arrays(points, node.dimensions["state"].size) for points in rows]
-    tables = {name: np.array([column[name] for column in columns]) for name in columns[0]}
-    if prefix == "exact":
-        tables["status"] = np.array([[point.status for point in points] for points in rows])
-        tables["rate"] = np.array([[point.rate for point in points] for points in rows], float)
-    for name, table in tables.items():
-        axes = (axis, *["seed"] * by_seed, *["state"] * (name == "values"))
-        _add(node, f"{prefix}_{name}", axes, table if by_seed else table[:, 0])
+def _add_all(node: h5netcdf.Group, variables: Variables) -> None:
+    for name, (axes, values) in variables.items():
+        for axis, size in zip(axes, np.shape(values), strict=True):
+            if axis not in node.dimensions:
+                node.dimensions[axis] = size
+        _add(node, name, axes, values)
 
 
 def _lay_out(node: h5netcdf.Group, group: Group, seeds: np.ndarray) -> None:
     node.dimensions = group.sizes(len(seeds))
     node.attrs.update(problem=group.case.name, method=group.method.name, label=group.method.label)
-    _add(node, "setting", ("setting",), range(len(group.identities)))
-    _add(node, "seed", ("seed",), seeds)
-    _add(node, "step", ("step",), group.options.recordings())
-    _add(node, "state", ("state",), group.case.problem.states)
+    for axis, labels in (group.labels() | {"seed": seeds}).items():
+        _add(node, axis, (axis,), labels)
     columns = _columns(group)
     for name, column in columns.items():
         numeric = all(isinstance(x, int | float | None) for x in column)
         texts = [x if isinstance(x, str) else json.dumps(x) for x in column]
         _add(node, name, ("setting",), np.array(column, float) if numeric else texts)
     node.attrs["coordinates"] = " ".join(columns)
-    for name, axes in group.variables().items():
-        node.create_variable(name, axes, "i1" if name == "diverged" else group.options.precision)
+    for name, axes in group.job.variables().items():
+        node.create_variable(name, (*_RUN, *axes), _DTYPES.get(name, group.job.options.precision))
+        if axes == ("step",):
+            node.create_variable(f"mean_{name}", ("setting", "step"), "f8")
     node["diverged"].attrs["dtype"] = "bool"  # xarray's mark for a boolean
-    for name in ERRORS:
-        node.create_variable(f"mean_{name}", ("setting", "step"), "f8")
 
 
 def _columns(group: Group) -> dict[str, list[Any]]:
     """Each setting's values, by key. A key that names something else in the group gets a `_`."""
     settings = [plain(setting.values) for setting in group.method.settings]
-    taken = {*_AXES, "setting", "seed", "step", "weight", "state", "identity"}
+    taken = {*_AXES, *group.job.variables(), "values", "identity"}
     keys = dict.fromkeys(key for values in settings for key in values)
     columns = {
         key + "_" * (key in taken or key.startswith(("mean_", "exact_"))): [
@@ -172,18 +153,17 @@ def _columns(group: Group) -> dict[str, list[Any]]:
     }
 
 
-def write(node: h5py.Group, settings: np.ndarray, seeds: range, samples: Samples) -> None:
+def write(node: h5py.Group, settings: np.ndarray, seeds: range, block: Arrays) -> None:
     """Stores one block. `settings` are its rising positions among the method's."""
     rows = slice(settings[0], settings[-1] + 1) if np.ptp(settings) < len(settings) else settings
-    stored = samples._asdict() | samples.errors | {"diverged": samples.diverged.view("i1")}
-    for name in _AXES:
-        if stored[name] is not None:
-            node[name][rows, seeds.start : seeds.stop] = stored[name]
+    for name in filter(node.__contains__, block):
+        dataset = node[name]
+        dataset[rows, seeds.start : seeds.stop] = block[name].astype(dataset.dtype, copy=False)
 
 
-def write_curves(node: h5py.Group, curves: dict[str, np.ndarray]) -> None:
-    for name, curve in curves.items():
-        node[f"mean_{name}"][:] = curve
+def write_curves(node: h5py.Group, tally: Tally) -> None:
+    for name in tally.curves:
+        node[f"mean_{name}"][:] = tally.curve(name)
 
 
 def stored_runs(path: Path) -> tuple[list[str], np.ndarray]:

@@ -15,6 +15,7 @@ from rlfa.exact import FixedPoint
 from rlfa.exact.objectives import ERRORS
 from rlfa.models import chains
 from rlfa.models.problem import Problem
+from rlfa.results.solved import Solved, Variables, result_entries
 from rlfa.settings import key_of
 from rlfa.sweep.optimizers import Schedule
 
@@ -34,7 +35,21 @@ class Solutions(NamedTuple):
 
 # The matrices are small, and on a busy machine BLAS's threads only wait for each other.
 @threadpool_limits.wrap(limits=1, user_api="blas")
-def solve_case(study: Study, case: Case) -> Solutions:
+def solve_prediction(study: Study, case: Case) -> Solved:
+    solutions, states = _solve(study, case), case.problem.states
+    minima = [*solutions.minima.values()]
+    of_problem: Variables = {"objective": (("objective",), ERRORS), "state": (("state",), states)}
+    if solutions.by_seed:
+        of_problem["seed"] = ("seed",), study.seeds
+    of_problem |= _variables("minimum", "objective", minima, len(states), solutions.by_seed)
+    of_methods = [
+        _variables("exact", "setting", points, len(states), solutions.by_seed)
+        for points in solutions.points
+    ]
+    return Solved(_describe(study, case, solutions), of_problem, of_methods)
+
+
+def _solve(study: Study, case: Case) -> Solutions:
     by_seed = case.problem.draw_features is not None
     reason = None
     if case.network:
@@ -80,41 +95,55 @@ def _minima(problem: Problem) -> dict[str, FixedPoint]:
     }
 
 
-def arrays(points: list[FixedPoint], states: int) -> dict[str, np.ndarray]:
+def _arrays(points: list[FixedPoint], states: int) -> dict[str, np.ndarray]:
     """The values and errors of `points`, with NaN for what is missing."""
     values = [np.full(states, np.nan) if p.values is None else p.values for p in points]
     errors = {e: np.array([p.errors[e] if p.errors else np.nan for p in points]) for e in ERRORS}
     return {"values": np.array(values), **errors}
 
 
-def describe(study: Study, case: Case, solutions: Solutions) -> dict[str, Any]:
-    """One entry of the summary's `problems`, without its sampled results."""
+def _variables(
+    prefix: str, axis: str, rows: list[list[FixedPoint]], states: int, by_seed: bool
+) -> Variables:
+    columns = [_arrays(points, states) for points in rows]
+    tables = {name: np.array([column[name] for column in columns]) for name in columns[0]}
+    if prefix == "exact":
+        tables["status"] = np.array([[point.status for point in points] for points in rows])
+        tables["rate"] = np.array([[point.rate for point in points] for points in rows], float)
+    return {
+        f"{prefix}_{name}": (
+            (axis, *["seed"] * by_seed, *["state"] * (name == "values")),
+            table if by_seed else table[:, 0],
+        )
+        for name, table in tables.items()
+    }
+
+
+def _describe(study: Study, case: Case, solutions: Solutions) -> dict[str, Any]:
     problem, states = case.problem, len(case.problem.states)
-    results = [
-        {
-            "method": method.name,
-            "label": method.label,
-            "settings": setting.values,
-            "exact": _exact(setting, points, states, solutions.by_seed),
-        }
+    entries = [
+        [
+            _exact(setting, points, states, solutions.by_seed)
+            for setting, points in zip(method.settings, row, strict=True)
+        ]
         for method, row in zip(study.methods, solutions.points, strict=True)
-        for setting, points in zip(method.settings, row, strict=True)
     ]
     return {
         "name": case.name,
         "options": case.options,
+        "task": "prediction",
         "states": problem.states,
         "weighting": problem.weighting,
         "true_values": problem.true_values,
         "start_value": problem.start @ problem.true_values,
         "minima": {name: _means(points, states) for name, points in solutions.minima.items()},
         "notes": _notes(problem, solutions),
-        "results": results,
+        "results": result_entries(study, entries),
     }
 
 
 def _means(points: list[FixedPoint], states: int) -> dict[str, Any]:
-    means = {name: x.mean(axis=0) for name, x in arrays(points, states).items()}
+    means = {name: x.mean(axis=0) for name, x in _arrays(points, states).items()}
     values = means.pop("values")
     return {"values": None if np.isnan(values).any() else values, "errors": means}
 

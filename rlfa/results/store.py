@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from rlfa.errors import InputError
+from rlfa.config.problems import parse_problems
+from rlfa.config.source import read
+from rlfa.errors import InputError, unknown
 from rlfa.results.directory import CONFIG, DATA, SUMMARY
+from rlfa.results.policy import Policy
 from rlfa.results.summary import FORMAT
 
 if TYPE_CHECKING:
@@ -32,6 +35,40 @@ class Results:
     config: dict[str, Any] = dataclasses.field(repr=False)
     data: "xarray.DataTree | None" = dataclasses.field(default=None, repr=False)
     directory: Path | None = None
+
+    def policy(
+        self,
+        label: str,
+        seed: int = 0,
+        *,
+        setting: int = 0,
+        problem: int = 0,
+        network: Any = None,
+    ) -> Policy:
+        """The greedy policy of one run's last weights, in control.
+
+        Args:
+            label: The method's.
+            seed: The seed's own number.
+            setting: Its position among the method's settings.
+            problem: Its position in the summary's `problems`.
+            network: The Flax module, if the run was given one as its approximator.
+        """
+        if self.data is None or self.config["task"] != "control":
+            raise InputError("only a run with `task: control` learns a policy")
+        if problem not in range(count := len(self.summary["problems"])):
+            raise InputError(f"must be from 0 to {count - 1}", "problem")
+        groups = {r["label"]: r["group"] for r in self.summary["problems"][problem]["results"]}
+        if label not in groups:
+            raise unknown("label", label, groups)
+        weights = self.data[groups[label]]["weights"]
+        for axis, value in (("setting", setting), ("seed", seed)):
+            if value not in weights[axis].values:
+                raise InputError(f"the run has no {axis} {value!r}", axis)
+        config = read(self.config).data
+        approximator = config["approximator"] if network is None else network
+        case = parse_problems(config["problem"], approximator, "control")[problem]
+        return Policy(case, weights.sel(setting=setting, seed=seed).values, seed)
 
 
 def load(directory: str | os.PathLike[str]) -> Results:

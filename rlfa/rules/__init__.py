@@ -1,5 +1,17 @@
 """The built-in learning rules."""
 
+from rlfa.rules.control import (
+    QRC,
+    DoubleDQN,
+    DoubleQLearning,
+    ExpectedSarsa,
+    FromControlLoss,
+    MCControl,
+    OffPolicyMCControl,
+    QLearning,
+    ResidualQ,
+    Sarsa,
+)
 from rlfa.rules.from_loss import TDE, BEDoubleSample, BESingleSample, FromLoss, Residual
 from rlfa.rules.gradient_td import GTD, GTD2, HTD, TDC, TDRC, ProximalGTD2
 from rlfa.rules.least_squares import LSTD, EmphaticLSTD
@@ -11,19 +23,29 @@ __all__ = [
     "GTD2",
     "HTD",
     "LSTD",
+    "QRC",
     "TD",
     "TDC",
     "TDE",
     "TDRC",
     "BEDoubleSample",
     "BESingleSample",
+    "DoubleDQN",
+    "DoubleQLearning",
     "EmphaticLSTD",
     "EmphaticTD",
+    "ExpectedSarsa",
+    "FromControlLoss",
     "FromLoss",
+    "MCControl",
     "MonteCarlo",
+    "OffPolicyMCControl",
     "OffPolicyTD",
     "ProximalGTD2",
+    "QLearning",
     "Residual",
+    "ResidualQ",
+    "Sarsa",
     "TreeBackup",
     "VTrace",
 ]

@@ -22,7 +22,7 @@ class Weights(NamedTuple):
     h: Array
 
 
-class _TwoSets(Rule):
+class TwoSets(Rule):
     """h starts at 0, and its step is `eta` times the optimiser's."""
 
     needs = ("linear",)
@@ -42,11 +42,11 @@ class _TwoSets(Rule):
         return Weights(step.w, self.eta * step.h)
 
 
-class _Traced(_TwoSets, Decaying):
+class _Traced(TwoSets, Decaying):
     lambda_: float = 0.0
 
     def __post_init__(self) -> None:
-        _TwoSets.__post_init__(self)
+        TwoSets.__post_init__(self)
         Decaying.__post_init__(self)
 
     def init(self, params: Array) -> tuple[Weights, PyTree]:
@@ -57,7 +57,7 @@ def _error(value_fn: ValueFn, w: Array, t: Transition) -> Array:
     return losses.td_error(value_fn(w, t.obs), t.reward, t.discount, value_fn(w, t.next_obs))
 
 
-class GTD(_TwoSets):
+class GTD(TwoSets):
     """w: rho (h·x)(x - discount x'). h: rho δ x - h."""
 
     def update(

@@ -24,11 +24,19 @@ class Purpose(enum.IntEnum):
     OUTCOME = 0
     STATE = 1  # the first state, a restart, or an independent draw
     NETWORK = 2
+    ACTION = 3
+    COIN = 4
+    REPLAY = 5
 
 
 def bits(seed: Array, purpose: Purpose, step: Array, sample: Array | int) -> Array:
     """32 random bits for each element of the broadcast arguments, which are uint32."""
     return stored(threefry((seed, jnp.uint32(purpose)), (step, jnp.uint32(sample)))[0])
+
+
+def uniform(random_bits: Array, dtype: Any) -> Array:
+    """On [0, 1), the same in every precision, and so far below 1 that no product rounds up."""
+    return (random_bits >> 9).astype(jnp.int32).astype(dtype) * 2.0**-23
 
 
 def keys(seeds: Array, purpose: Purpose) -> Array:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import itertools
 import math
 import threading
@@ -16,10 +15,9 @@ import numpy as np
 
 from rlfa.errors import InputError
 from rlfa.runtime import CPU_COMPILER_OPTIONS, cpu_workers
+from rlfa.sweep.job import Job
 from rlfa.sweep.learner import Learner
-from rlfa.sweep.loop import LEARNING, Seeds
-from rlfa.sweep.plan import Job, plan
-from rlfa.sweep.sampling import Samples, advance_tiles, collect, in_groups, in_tiles, start_tiles
+from rlfa.sweep.loop import LEARNING, Arrays, Seeds, advance_tiles, start_tiles
 
 _COPIED_NUMBERS = 2**22
 
@@ -40,7 +38,7 @@ class Sweep:
     def __init__(self, job: Job, seeds: np.ndarray, device: Any) -> None:
         self._job, self._device, self._all_seeds = job, device, len(seeds)
         self._seeds = seeds if job.is_random else seeds[:1]  # Then one seed stands for all.
-        self._loop, self._layout = plan(job, len(self._seeds), device.platform)
+        self._loop, self._layout = job.plan(len(self._seeds), device.platform)
         self._recordings = job.options.recordings()
         self._calls, self._recorded = _calls(self._recordings, self._layout.stride)
         self.updates = job.settings * len(self._seeds) * job.options.steps
@@ -63,14 +61,14 @@ class Sweep:
         lines = program.splitlines()
         self.one_kernel = any("xla_cpu_small_call" in x and f"/{LEARNING}/" in x for x in lines)
 
-    def run(self, progress: Callable[[int], None]) -> Iterator[tuple[Block, Samples]]:
+    def run(self, progress: Callable[[int], None]) -> Iterator[tuple[Block, Arrays]]:
         """Yields the blocks in order. Only a few are in memory at a time.
 
         Args:
             progress: Called from any thread with the number of updates since its last call.
         """
         stop, blocks = threading.Event(), self._blocks()
-        pending: collections.deque[tuple[Block, Future[Samples]]] = collections.deque()
+        pending: collections.deque[tuple[Block, Future[Arrays]]] = collections.deque()
         with ThreadPoolExecutor(self._workers) as pool:
             try:
                 while True:
@@ -101,36 +99,42 @@ class Sweep:
 
     def _inputs(self, block: Block) -> tuple[Learner, Seeds]:
         (settings, seeds), groups, tiles, *_ = self._layout
-        first, dtype = block.settings.start, self._job.options.precision
-        learners = in_groups(self._job.learners, first, groups, settings, dtype)
-        return learners, in_tiles(self._job, self._seeds[block.seeds], tiles, seeds)
+        learners = self._job.in_groups(block.settings.start, groups, settings)
+        return learners, self._job.in_tiles(self._seeds[block.seeds], tiles, seeds)
 
-    def _run(self, block: Block, progress: Callable[[int], None], stop: threading.Event) -> Samples:
-        learners, seeds = self._inputs(block)
-        pieces = []
+    def _advances(
+        self, learners: Any, seeds: Seeds, calls: np.ndarray
+    ) -> Iterator[tuple[Arrays, Arrays]]:
+        """After each call's stops, a block's records at them and its results so far."""
+        tiles = self._start(self._loop, learners, seeds)
+        for stops in calls:
+            tiles, records, last = self._advance(self._loop, learners, seeds, tiles, stops)
+            yield records, last
+
+    def _run(self, block: Block, progress: Callable[[int], None], stop: threading.Event) -> Arrays:
+        pieces, advances = [], self._advances(*self._inputs(block), self._calls)
         with self._context():
-            tiles = self._start(self._loop, learners, seeds)
-            for stops, recorded in zip(self._calls, self._recorded, strict=True):
+            for stops, recorded, advanced in zip(
+                self._calls, self._recorded, advances, strict=True
+            ):
                 if stop.is_set():
                     raise CancelledError
-                tiles, records, last = self._advance(self._loop, learners, seeds, tiles, stops)
+                records, last = advanced
                 kept = slice(None) if recorded.all() else recorded
                 pieces.append({name: np.asarray(x)[:, :, kept] for name, x in records.items()})
                 progress(len(block.settings) * len(block.seeds) * int(stops[-1] - stops[0]))
         records = jax.tree.map(lambda *xs: np.concatenate(xs, axis=2), *pieces)
-        results = records | jax.device_get(last)
-        return collect(self._recordings, results, len(block.settings), len(block.seeds))
+        runs = np.s_[: len(block.settings), : len(block.seeds)]  # and not those in spare lanes
+        return self._job.scored({k: x[runs] for k, x in (records | jax.device_get(last)).items()})
 
-    def _for_all_seeds(self, block: Block, samples: Samples) -> Iterator[tuple[Block, Samples]]:
+    def _for_all_seeds(self, block: Block, samples: Arrays) -> Iterator[tuple[Block, Arrays]]:
         if len(self._seeds) == self._all_seeds:
             yield block, samples
             return
         numbers = sum(x.size for x in jax.tree.leaves(samples))
         for seeds in _parts(self._all_seeds, math.ceil(_COPIED_NUMBERS / numbers)):
-            copies = jax.tree.map(
-                functools.partial(np.repeat, repeats=len(seeds), axis=1), samples[1:]
-            )
-            yield Block(block.settings, seeds), Samples(samples.steps, *copies)
+            copies = {name: x.repeat(len(seeds), axis=1) for name, x in samples.items()}
+            yield Block(block.settings, seeds), copies
 
 
 def find_device(name: str | None) -> Any:

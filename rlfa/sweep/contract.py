@@ -7,16 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlfa.errors import InputError, blame, under, unknown
-from rlfa.exact.probes import random_transitions
-from rlfa.models import chains
-from rlfa.models.approximators import Approximator, Linear
-from rlfa.models.problem import Problem
+from rlfa.exact.probes import random_transitions, with_copy
+from rlfa.models.approximators import Approximator
 from rlfa.settings import Fixed, PyTree
 from rlfa.sweep.bits import Purpose, keys
 from rlfa.sweep.learner import Learner
 from rlfa.sweep.streams import MAX_SAMPLES
 
-_NEEDS = ("linear", "episodes", "plain_steps", "sums")
+_NEEDS = ("linear", "plain_steps", "sums")
 
 
 class State(NamedTuple):
@@ -28,28 +26,23 @@ class State(NamedTuple):
     others: PyTree
 
 
-def check_needs(problem: Problem, approximator: Approximator, learner: Learner) -> None:
-    """Refuses a rule that lacks what it `needs`. The caller says which method it is."""
-    needs = learner.rule.needs
-    for need in set(needs) - set(_NEEDS):
-        raise unknown("need", need, _NEEDS)
-    if "linear" in needs and not isinstance(approximator, Linear):
+def check_needs(learner: Learner, network: bool, *of_task: str) -> None:
+    """Refuses a rule that lacks what it `needs`. The task's own needs are the caller's to check."""
+    needs, known = learner.rule.needs, (*_NEEDS, *of_task)
+    for need in set(needs) - set(known):
+        raise unknown("need", need, known)
+    if "linear" in needs and network:
         raise InputError("needs linear features, not a network")
     if "plain_steps" in needs and not learner.optimizer.is_plain:
         raise InputError("holds its weights between updates, so it needs sgd without momentum")
     if "sums" in needs and learner.target_period is not None:
         raise InputError("takes no steps, so it has no target_period")
-    if "episodes" in needs:
-        restart = len(problem.states)
-        if any(restart not in states for states in chains.closed_classes(problem.stream, restart)):
-            raise InputError("needs episodes that end, and this problem's may go on for ever")
 
 
-def first_params(approximator: Approximator, obs: jax.Array) -> PyTree:
+def first_params(approximator: Approximator, obs: PyTree) -> PyTree:
     """Seed 0's initial parameters."""
     with under("approximator"), blame("the network fails"):
-        in_lanes = approximator.init(keys(jnp.zeros(1, jnp.uint32), Purpose.NETWORK), obs)
-    return jax.tree.map(lambda x: x[..., 0, 0], in_lanes)
+        return approximator.make(keys(jnp.uint32(0), Purpose.NETWORK), jax.tree.leaves(obs)[0])
 
 
 def count_params(approximator: Approximator, features: int) -> int:
@@ -68,18 +61,18 @@ def check_learner(features: int, approximator: Approximator, learner: Learner) -
         params = first_params(approximator, t.obs)
         with blame("the rule fails"):
             weights, trace = learner.rule.init(params)
-            result = learner.rule.update(approximator.value, weights, trace, t)
+            result = learner.rule.update(approximator.value, weights, trace, with_copy(t, weights))
             _check_alike("`params(weights)`", learner.params(weights), "the parameters", params)
         if type(result) is not tuple or len(result) != 2:
             raise InputError("the rule's update must return a pair: the direction and the trace")
         _check_alike("direction", result[0], "the weights", weights)
         _check_alike("new trace", result[1], "the old one", trace)
         with blame("the optimiser fails"):
-            _, _, state, target = learner.init(params)
-            _, *others = learner.apply(weights, state, target, result[0])
+            others = learner.try_step(params, result[0])
         return State(params, weights, trace, others)
 
-    return jax.eval_shape(step, learner, approximator, random_transitions(features, samples, 1))
+    transitions = random_transitions(features, samples, 1, approximator.actions)
+    return jax.eval_shape(step, learner, approximator, transitions)
 
 
 def fixed_leaves(features: int, approximator: Approximator, learner: Learner) -> list[bool]:

@@ -17,9 +17,11 @@ class Shape(NamedTuple):
     record_every: int
     state: int  # numbers in one run's weights, traces and optimiser state
     reads: int  # features that one step reads
+    work: int  # rough operations in one step of one run
     recorded: int  # numbers that one run returns
     scoring: int  # numbers that it takes to score one run
-    kind: Literal["narrow", "wide", "sparse"]  # few features or a network; many; few active of many
+    # Few features or a network; many; few active of many; runs that each choose their experience.
+    kind: Literal["narrow", "wide", "sparse", "acting"]
 
 
 class Layout(NamedTuple):
@@ -42,7 +44,7 @@ def choose_layout(shape: Shape, platform: str, workers: int) -> Layout:
     # A block shares each seed's experience among its settings. Beyond 64 that gains nothing.
     groups = _even(_count(shape.settings, settings), min(64, most_runs // seeds) // settings)
     tile_runs = groups * settings * seeds
-    step_work = tile_runs * (shape.reads + (64 if shape.kind == "sparse" else shape.state))
+    step_work = tile_runs * shape.work
     all_tiles = _count(shape.seeds, seeds)
     most_tiles = min(work // (step_work * shape.steps), most_runs // tile_runs)
     tiles = _even(all_tiles, min(most_tiles, all_tiles // (4 * workers)))
@@ -54,6 +56,8 @@ def choose_layout(shape: Shape, platform: str, workers: int) -> Layout:
 
 def _cpu_lanes(shape: Shape) -> tuple[int, int]:
     """Seeds fill the lanes while the weights are few. Gathering many features for each is slow."""
+    if shape.kind == "acting":
+        return 1, 1
     few_settings = shape.settings <= 4
     in_lanes = shape.kind == "narrow" or (
         shape.kind == "wide" and few_settings and shape.state <= 64

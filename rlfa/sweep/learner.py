@@ -1,6 +1,6 @@
 """One step of one run: a rule, an optimiser, and perhaps a target copy of the weights."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,20 +27,25 @@ class Learner(Settings):
     optimizer: Optimizer
     target_period: Any = None
 
-    @staticmethod
-    def of(rule: Rule, optimizer: Optimizer, target_period: Any = None) -> "Learner":
+    @classmethod
+    def of(cls, rule: Rule, optimizer: Optimizer, *others: Any) -> Self:
         """With the step size that the rule `needs`, or that it takes a default from."""
         if "sums" in rule.needs:
             optimizer = Optimizer(1)
         elif not isinstance(optimizer.step_size, Schedule):
             rule = rule.with_step_size(optimizer.step_size)
-        return Learner(rule, optimizer, target_period)
+        return cls(rule, optimizer, *others)
 
     def init(self, params: PyTree) -> tuple[PyTree, PyTree, PyTree, Target | None]:
         """The weights, the trace, the optimiser's state and the target copy."""
         weights, trace = self.rule.init(params)
         target = None if self.target_period is None else Target(params, jnp.int32(0))
         return weights, trace, self.optimizer.build().init(weights), target
+
+    def try_step(self, params: PyTree, direction: PyTree) -> PyTree:
+        """All that a first step leaves but the weights. Tracing it tries every setting."""
+        weights, _, state, target = self.init(params)
+        return self.apply(weights, state, target, direction)[1:]
 
     def params(self, weights: PyTree) -> PyTree:
         return self.rule.params(weights)

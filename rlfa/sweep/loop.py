@@ -1,11 +1,9 @@
-"""The compiled loop. It knows no rule by name.
+"""The compiled loop. It knows no rule by name, and leaves a step to the task's own subclass.
 
 It works on a *tile*: some seeds, each under every setting. The settings are cut into groups, and
-one group's runs fill the lanes, so a run's arrays are `[groups, ..., settings, seeds]`.
+one group's runs fill the lanes, so what it records is `[groups, ..., settings, seeds]`.
 """
 
-import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,19 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlfa.exact.objectives import ERRORS, Objectives
-from rlfa.lanes import lanewise, spread
-from rlfa.models.approximators import Approximator, Network
-from rlfa.models.features import DenseFeatures
-from rlfa.models.outcomes import observed
-from rlfa.rule import Transition
 from rlfa.settings import PyTree, Settings
-from rlfa.sweep.bits import Purpose, keys
-from rlfa.sweep.learner import Learner, Target
-from rlfa.sweep.scoring import flat, has_diverged, on_tangent, watched
-from rlfa.sweep.streams import Stream
 
 LEARNING = "learning"  # names the innermost loop in the compiled program
+
+Arrays = dict[str, Any]
 
 
 class Seeds(NamedTuple):
@@ -36,144 +26,81 @@ class Seeds(NamedTuple):
     projection: Any = None
 
 
-class Run(NamedTuple):
-    weights: PyTree
-    trace: PyTree
-    optimizer_state: PyTree
-    target: Target | None
-    passed: Array  # how many steps have left a state whose value was past the limit
-
-
 class Tile(NamedTuple):
-    position: PyTree  # of the stream
-    runs: Run
+    position: PyTree  # of a stream that every setting shares
+    runs: PyTree  # [groups, ...]
 
 
 class Loop(Settings):
     """What all the runs of a sweep share."""
 
-    stream: Stream
-    objectives: Objectives
-    features: Any  # DenseFeatures or SparseFeatures
-    approximator: Approximator
     lanes: tuple[int, int]  # settings, seeds
     groups: int
-    chunk: int  # how many steps are drawn at once
-    sparse: bool  # whether a step touches only the active features
-    record_weights: bool
+    chunk: int  # how many steps' random numbers are drawn at once
 
     def for_seeds(self, seeds: Seeds) -> "Loop":
-        if seeds.table is None:
-            return self
-        objectives = dataclasses.replace(self.objectives, projection=seeds.projection)
-        return dataclasses.replace(self, features=DenseFeatures(seeds.table), objectives=objectives)
+        return self
 
-    def start(self, learners: Learner, seeds: Array) -> Tile:
-        obs = self.features.observe(jnp.zeros((1, 1), jnp.int32))[:, 0, 0]
-        params = self.approximator.init(keys(seeds, Purpose.NETWORK), obs)
+    def start(self, learners: Any, seeds: Array) -> Tile:
+        raise NotImplementedError
 
-        def group(learner: Learner) -> Run:
-            weights, trace, *others = lanewise(Learner.init)(learner, params)
-            run = Run(weights, self.stream.carried(trace), *others, jnp.zeros((1, 1), obs.dtype))  # type: ignore[call-arg]
-            return spread(run, self.lanes)
+    def learn(self, learners: Any, seeds: Array, tile: Tile, first: Array, count: Array) -> Tile:
+        """Takes `count` steps, at most a chunk, from step `first` on."""
+        raise NotImplementedError
 
-        return Tile(self.stream.start(seeds), self._map_groups(group, learners))
+    def record(self, learner: Any, run: Any) -> Arrays:
+        """What is kept of one group at a recording."""
+        raise NotImplementedError
 
-    def advance(
-        self, learners: Learner, seeds: Array, tile: Tile, stops: Array
-    ) -> tuple[Tile, dict[str, Array]]:
+    def finish(self, learner: Any, run: Any) -> Arrays:
+        """What is kept of one group at its last step."""
+        raise NotImplementedError
+
+    def advance(self, learners: Any, seeds: Array, tile: Tile, stops: Array) -> tuple[Tile, Arrays]:
         """Learns from step `stops[0]` on, and makes a record at each later stop."""
 
-        def leg(tile: Tile, ends: tuple[Array, Array]) -> tuple[Tile, dict[str, Array]]:
+        def leg(tile: Tile, ends: tuple[Array, Array]) -> tuple[Tile, Arrays]:
             def chunk(i: Array, tile: Tile) -> Tile:
                 first = ends[0] + i * self.chunk
                 count = jnp.minimum(self.chunk, ends[1] - first)
-                return self._learn(learners, seeds, tile, first, count)
+                return self.learn(learners, seeds, tile, first, count)
 
             tile = jax.lax.fori_loop(0, -((ends[0] - ends[1]) // self.chunk), chunk, tile)
-            return tile, self._map_groups(self._record, learners, tile.runs)
+            return tile, self.map_groups(self.record, learners, tile.runs)
 
         return jax.lax.scan(leg, tile, (stops[:-1], stops[1:]))
 
-    def finish(self, learners: Learner, tile: Tile) -> dict[str, Array]:
-        """Each run's last weights and values, and whether it has diverged."""
-
-        def group(learner: Learner, run: Run) -> dict[str, Array]:
-            params, values = self._read(learner, run)
-            diverged = has_diverged(run.weights, values, run.passed)
-            return {"weights": flat(params), "values": values, "diverged": diverged}
-
-        return self._map_groups(group, learners, tile.runs)
-
-    def _learn(
-        self, learners: Learner, seeds: Array, tile: Tile, first: Array, count: Array
-    ) -> Tile:
-        steps = (first + jnp.arange(self.chunk)).astype(jnp.uint32)
-        drawn, position = self.stream.draw(seeds, tile.position, steps, count)
-        if drawn is not None and not self.sparse:
-            drawn = observed(drawn, self.features.observe)
-        step = self._sparse_step if self.sparse else self._dense_step
-
-        def group(learner: Learner, run: Run) -> Run:
-            def body(i: Array, run: Run) -> Run:
-                now = jax.tree.map(lambda x: _row(x, i), drawn)
-                return spread(step(learner, run, now), self.lanes)
-
-            with jax.named_scope(LEARNING):
-                return jax.lax.fori_loop(0, count, body, run)
-
-        return Tile(position, self._map_groups(group, learners, tile.runs))
-
-    def _dense_step(self, learner: Learner, run: Run, drawn: Transition | None) -> Run:
-        def update(weights: PyTree, trace: PyTree, t: Transition) -> PyTree:
-            t = observed(t, self.features.observe) if drawn is None else t
-            return self._direction(learner, weights, run.target, trace, t)
-
-        direction, trace = self.stream.step(update, run.weights, run.trace, drawn)
-        apply = functools.partial(lanewise(Learner.apply), learner)
-        weights, state, target = apply(run.weights, run.optimizer_state, run.target, direction)
-        return Run(weights, trace, state, target, self._watch(learner, run, drawn))
-
-    def _watch(self, learner: Learner, run: Run, drawn: Transition | None) -> Array:
-        """XLA shares this value with the rule's own, so watching it costs little."""
-        if "sums" in learner.rule.needs:  # It has no values until it is solved.
-            return run.passed
-        if drawn is None:
-            return watched(run.passed, jnp.abs(self._read(learner, run)[1]).max(axis=0))
-        value = lanewise(lambda learner, w, obs: self.approximator.value(learner.params(w), obs))
-        obs = drawn.obs[0] if drawn.obs.ndim > 3 else drawn.obs  # the first of a batch
-        return watched(run.passed, value(learner, run.weights, obs))
-
-    def _sparse_step(self, learner: Learner, run: Run, t: Transition) -> Run:
-        values, small = self.features.restrict(run.weights, t)
-        direction, trace = self._direction(learner, values, None, run.trace, small)
-        change, state = lanewise(Learner.change)(learner, values, run.optimizer_state, direction)
-        passed = watched(run.passed, lanewise(Learner.params)(learner, values)[0])
-        return Run(self.features.add(run.weights, t, change), trace, state, None, passed)
-
-    def _direction(self, learner: Learner, *args: PyTree) -> tuple[PyTree, PyTree]:
-        value_fn = self.approximator.value
-        return lanewise(lambda learner, *args: learner.direction(value_fn, *args))(learner, *args)
-
-    def _read(self, learner: Learner, run: Run) -> tuple[PyTree, Array]:
-        params = spread(lanewise(Learner.params)(learner, run.weights), self.lanes)
-        return params, self.approximator.values(self.features, params)
-
-    def _record(self, learner: Learner, run: Run) -> dict[str, Array]:
-        (params, values), objectives = self._read(learner, run), self.objectives
-        if isinstance(self.approximator, Network):
-            objectives = on_tangent(objectives, self.approximator, params, self.features.table)
-        diverged = has_diverged(run.weights, values, run.passed)
-        # Infinity, unlike NaN, is not skipped by anyone's mean.
-        errors = [jnp.where(diverged, jnp.inf, error) for error in objectives.errors(values)]
-        record = dict(zip(ERRORS, errors, strict=True))
-        return record | ({"weight_history": flat(params)} if self.record_weights else {})
-
-    def _map_groups(self, function: Any, *args: PyTree) -> PyTree:
+    def map_groups(self, function: Any, *args: PyTree) -> PyTree:
         return jax.lax.scan(lambda _, group: (None, function(*group)), None, args, self.groups)[1]
 
 
-def _row(x: Any, index: Array) -> Any:
+def start_tiles(loop: Loop, learners: Any, seeds: Seeds) -> Tile:
+    """The state of a block before its first step."""
+    return jax.lax.map(lambda own: loop.for_seeds(own).start(learners, own.numbers), seeds)
+
+
+def advance_tiles(
+    loop: Loop, learners: Any, seeds: Seeds, tiles: Tile, stops: Array
+) -> tuple[Tile, Arrays, Arrays]:
+    """A block's state at the last stop, and its records and results, `[settings, seeds, ...]`."""
+
+    def advance(seeds_and_tile: tuple[Seeds, Tile]) -> PyTree:
+        own, tile = seeds_and_tile
+        own_loop = loop.for_seeds(own)
+        tile, records = own_loop.advance(learners, own.numbers, tile, stops)
+        by_group = jax.tree.map(lambda x: x.swapaxes(0, 1), records)
+        return tile, by_group, own_loop.map_groups(own_loop.finish, learners, tile.runs)
+
+    def by_run(x: Array) -> Array:  # from [tiles, groups, ..., settings, seeds]
+        x = jnp.moveaxis(x, (1, -2, 0, -1), (0, 1, 2, 3))
+        return x.reshape(x.shape[0] * x.shape[1], x.shape[2] * x.shape[3], *x.shape[4:])
+
+    tiles, records, last = jax.lax.map(advance, (seeds, tiles))
+    return tiles, jax.tree.map(by_run, records), jax.tree.map(by_run, last)
+
+
+def row(x: Any, index: Array) -> Any:
+    """One step's share of what was drawn for a chunk."""
     if isinstance(x, np.ndarray):  # the same at every step
         return x[0]
     return jax.lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)

@@ -1,7 +1,6 @@
-"""Checks a sweep, and decides how it runs: its stream, its features and its layout."""
+"""Checks a sweep of prediction, and decides how it runs: its stream, features and layout."""
 
-import math
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,73 +8,25 @@ from scipy import sparse
 
 from rlfa.errors import InputError, UnavailableError
 from rlfa.exact.flow import check_trace
-from rlfa.exact.objectives import ERRORS, Objectives
+from rlfa.exact.objectives import ERRORS, Objectives, projection_of
 from rlfa.exact.probes import works_through_values
-from rlfa.models.approximators import Approximator, Network
+from rlfa.models import chains
+from rlfa.models.approximators import Network
 from rlfa.models.arrays import check_size
-from rlfa.models.features import DenseFeatures, SparseFeatures
-from rlfa.models.problem import Problem
-from rlfa.rule import Rule
+from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures
 from rlfa.runtime import cores
-from rlfa.settings import PyTree
 from rlfa.sweep.contract import check_learner, check_needs
+from rlfa.sweep.job import Job, cast, size
 from rlfa.sweep.layout import Layout, Shape, choose_layout
-from rlfa.sweep.learner import Learner
-from rlfa.sweep.loop import Loop
-from rlfa.sweep.streams import Sampling, default_sampling, make_stream
+from rlfa.sweep.loop import Seeds
+from rlfa.sweep.prediction import PredictionLoop
+from rlfa.sweep.streams import make_stream
 
-MAX_STEPS = 2_000_000_000
-MAX_RECORDINGS = 100_000
 MAX_STATE = 10_000_000
 """The most numbers in one run's weights, traces and optimiser state."""
 
-_MOST_ACTIVE = 32
 
-
-class Options(NamedTuple):
-    """How a sweep samples and records. These are the config keys of the same names."""
-
-    steps: int
-    record_every: int | None = None
-    record_weights: bool = False
-    sampling: Sampling | None = None
-    batch_size: int = 1
-    precision: Literal["float32", "float64"] = "float32"
-
-    def interval(self) -> int:
-        every = math.ceil(self.steps / 100) if self.record_every is None else self.record_every
-        return min(every, self.steps)
-
-    def recordings(self) -> np.ndarray:
-        if not 1 <= self.steps <= MAX_STEPS:
-            raise InputError(f"must be between 1 and the limit of {MAX_STEPS:,}", "steps")
-        if self.interval() < 1:
-            raise InputError("must be at least 1", "record_every")
-        if self.interval() * MAX_RECORDINGS < self.steps:
-            cause = f"gives more than the limit of {MAX_RECORDINGS:,} recordings"
-            raise InputError(cause, "record_every")
-        return np.append(np.arange(0, self.steps, self.interval()), self.steps)
-
-    def resolved(self, problem: Problem, rule: Rule) -> "Options":
-        """With the defaults worked out."""
-        if self.precision not in ("float32", "float64"):
-            raise InputError(f"must be float32 or float64, not {self.precision!r}", "precision")
-        return self._replace(
-            record_every=self.interval(),
-            sampling=self.sampling or default_sampling(problem, self.batch_size),
-            precision="float64" if "sums" in rule.needs else self.precision,
-        )
-
-
-class Job(NamedTuple):
-    """A sweep, but for its seeds."""
-
-    problem: Problem
-    approximator: Approximator
-    learners: Learner  # with leaves [settings]
-    settings: int
-    options: Options  # resolved
-
+class PredictionJob(Job):
     @property
     def network(self) -> bool:
         return isinstance(self.approximator, Network)
@@ -86,57 +37,69 @@ class Job(NamedTuple):
             self.options.sampling != "expected" or self.network or self.problem.draw_features
         )
 
-    def rules(self) -> list[Rule]:
-        """Its distinct rules, or none if their settings are being traced."""
-        leaves, structure = jax.tree.flatten(self.learners.rule)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return []
-        rows = dict.fromkeys(zip(*(np.asarray(leaf).tolist() for leaf in leaves), strict=True))
-        return [jax.tree.unflatten(structure, row) for row in rows or [()]]
+    def check(self) -> None:
+        check_needs(self.learners, self.network, "episodes")
+        if "episodes" in self.learners.rule.needs:
+            restart = len(self.problem.states)
+            if any(restart not in c for c in chains.closed_classes(self.problem.stream, restart)):
+                raise InputError("needs episodes that end, and this problem's may go on for ever")
 
+    def variables(self) -> dict[str, tuple[str, ...]]:
+        return dict.fromkeys(ERRORS, ("step",)) | super().variables()
 
-def plan(job: Job, seeds: int, platform: str) -> tuple[Loop, Layout]:
-    problem, options, (states, count) = job.problem, job.options, job.problem.features.shape
-    recordings, example = len(options.recordings()), jax.tree.map(lambda x: x[0], job.learners)
-    check_needs(problem, job.approximator, example)
-    state = check_learner(count, job.approximator, example)
-    assert options.sampling
-    stream = make_stream(problem, options.sampling, example.rule.samples, options.batch_size)
-    if jax.tree.leaves(state.trace):
-        _check_trace(job)
-    if (
-        size := _size((state.weights, jax.eval_shape(stream.carried, state.trace), state.others))
-    ) > MAX_STATE:
-        raise InputError(f"one run holds {size:,} numbers; the limit is {MAX_STATE:,}")
+    def in_tiles(self, seeds: Any, tiles: int, lanes: int) -> Seeds:
+        """With each seed's own features, if it draws them."""
+        tiled = super().in_tiles(seeds, tiles, lanes)
+        if not self.problem.draw_features:
+            return tiled
+        states, count = self.problem.features.shape
+        table = np.zeros((tiles, states, count, 1, lanes))
+        projection = np.zeros((tiles, count, states, 1, lanes))
+        for (tile, lane), seed in np.ndenumerate(np.asarray(tiled.numbers)):
+            problem = self.problem.for_seed(seed)
+            if (rows := projection_of(problem)) is None:
+                rows = np.diag(np.sqrt(problem.weighting))[..., None, None]
+            table[tile, ..., 0, lane] = problem.features
+            projection[tile, : len(rows), :, 0, lane] = rows[..., 0, 0]
+        return cast(Seeds(tiled.numbers, table, projection), self.options.precision)
 
-    features = _features(job)
-    is_sparse = isinstance(features, SparseFeatures) and platform == "cpu" and _can_be_sparse(job)
-    params = _size(state.params)
-    shape = Shape(
-        job.settings,
-        seeds,
-        options.steps,
-        options.interval(),
-        state=size,
-        reads=stream.draws * (features.index.shape[1] if is_sparse else count),
-        recorded=recordings * (len(ERRORS) + params * options.record_weights) + states + params,
-        scoring=np.count_nonzero(problem.probability) + states * (params if job.network else 1),
-        kind="sparse" if is_sparse else "narrow" if job.network or count <= 32 else "wide",
-    )
-    layout = choose_layout(shape, platform, cores() if platform == "cpu" else 1)
-    parts = stream, Objectives.of(problem), features, job.approximator
-    loop = Loop(
-        *parts, layout.lanes, layout.groups, layout.chunk, is_sparse, options.record_weights
-    )
-    return cast(loop, options.precision), layout
+    def plan(self, seeds: int, platform: str) -> tuple[PredictionLoop, Layout]:
+        problem, options, (states, count) = self.problem, self.options, self.problem.features.shape
+        self.check()
+        state = check_learner(count, self.approximator, self.example)
+        assert options.sampling
+        samples = self.learners.rule.samples
+        stream = make_stream(problem, options.sampling, samples, options.batch_size)
+        if jax.tree.leaves(state.trace):
+            _check_trace(self)
+        held = size((state.weights, jax.eval_shape(stream.carried, state.trace), state.others))
+        if held > MAX_STATE:
+            raise InputError(f"one run holds {held:,} numbers; the limit is {MAX_STATE:,}")
 
-
-def cast(tree: PyTree, dtype: str) -> PyTree:
-    return jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, tree)
-
-
-def _size(tree: PyTree) -> int:
-    return sum(x.size for x in jax.tree.leaves(tree))
+        features, params = _features(self), size(state.params)
+        is_sparse = (
+            isinstance(features, SparseFeatures) and platform == "cpu" and _can_be_sparse(self)
+        )
+        reads = stream.draws * (features.index.shape[1] if is_sparse else count)
+        record = len(ERRORS) + params * options.record_weights
+        shape = Shape(
+            self.settings,
+            seeds,
+            options.steps,
+            options.interval(),
+            state=held,
+            reads=reads,
+            work=reads + (64 if is_sparse else held),
+            recorded=len(options.recordings()) * record + states + params,
+            scoring=np.count_nonzero(problem.probability) + states * (self.network * params or 1),
+            kind="sparse" if is_sparse else "narrow" if self.network or count <= 32 else "wide",
+        )
+        layout = choose_layout(shape, platform, cores() if platform == "cpu" else 1)
+        parts = stream, Objectives.of(problem), features, self.approximator, is_sparse
+        loop = PredictionLoop(
+            layout.lanes, layout.groups, layout.chunk, *parts, options.record_weights
+        )
+        return cast(loop, options.precision), layout
 
 
 def _check_trace(job: Job) -> None:
@@ -152,11 +115,11 @@ def _check_trace(job: Job) -> None:
         raise InputError(f"has no exact expected update: {error}") from error
 
 
-def _features(job: Job) -> Any:
+def _features(job: PredictionJob) -> Any:
     """Sparse ones if few are active, whether or not the problem holds them so."""
     matrix = sparse.csr_array(job.problem.features)
     (states, count), active = matrix.shape, np.diff(matrix.indptr).max()
-    few = count > 32 and active <= min(count // 4, _MOST_ACTIVE)
+    few = count > 32 and active <= min(count // 4, MOST_ACTIVE)
     if few and not (job.network or job.problem.draw_features):
         return SparseFeatures.of(matrix)
     check_size(states * count, "a dense table of features")

@@ -11,16 +11,16 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from rlfa.errors import InputError
-from rlfa.exact.objectives import ERRORS, projection_of
+from rlfa.exact.objectives import ERRORS
 from rlfa.models.approximators import Linear, Network
 from rlfa.models.problem import Problem
-from rlfa.rule import Rule
-from rlfa.settings import PyTree
+from rlfa.rule import Rule, check_task
 from rlfa.sweep.bits import MAX_SEED
+from rlfa.sweep.job import Options
 from rlfa.sweep.learner import Learner
-from rlfa.sweep.loop import Loop, Seeds, Tile
+from rlfa.sweep.loop import Loop, Seeds, advance_tiles, start_tiles
 from rlfa.sweep.optimizers import Optimizer
-from rlfa.sweep.plan import Job, Options, cast, plan
+from rlfa.sweep.plan import PredictionJob
 from rlfa.sweep.streams import Sampling
 
 
@@ -33,62 +33,6 @@ class Samples(NamedTuple):
     weights: Any  # [..., weights], at the last step
     values: Any  # [..., states], at the last step
     weight_history: Any = None  # [..., recordings, weights], with `record_weights`
-
-
-def in_groups(learners: Learner, first: int, groups: int, lanes: int, dtype: Any) -> Learner:
-    """Settings from `first` on, as leaves `[groups, lanes, 1]`. The last fills any spare lanes."""
-    index = (first + np.arange(groups * lanes)).reshape(groups, lanes, 1)
-    return jax.tree.map(lambda x: x[np.minimum(index, len(x) - 1)].astype(dtype), learners)
-
-
-def in_tiles(job: Job, seeds: Any, tiles: int, lanes: int) -> Seeds:
-    """Seeds as `[tiles, lanes]`, with any features of their own. Repeats fill spare lanes."""
-    seeds = seeds[np.arange(tiles * lanes).reshape(tiles, lanes) % len(seeds)]
-    if not job.problem.draw_features:
-        return Seeds(seeds)
-    states, count = job.problem.features.shape
-    table, projection = (
-        np.zeros((tiles, states, count, 1, lanes)),
-        np.zeros((tiles, count, states, 1, lanes)),
-    )
-    for (tile, lane), seed in np.ndenumerate(np.asarray(seeds)):
-        problem = job.problem.for_seed(seed)
-        if (rows := projection_of(problem)) is None:
-            rows = np.diag(np.sqrt(problem.weighting))[..., None, None]
-        table[tile, ..., 0, lane] = problem.features
-        projection[tile, : len(rows), :, 0, lane] = rows[..., 0, 0]
-    return cast(Seeds(seeds, table, projection), job.options.precision)
-
-
-def start_tiles(loop: Loop, learners: Learner, seeds: Seeds) -> Tile:
-    """The state of a block before its first step."""
-    return jax.lax.map(lambda own: loop.for_seeds(own).start(learners, own.numbers), seeds)
-
-
-def advance_tiles(
-    loop: Loop, learners: Learner, seeds: Seeds, tiles: Tile, stops: Array
-) -> tuple[Tile, dict[str, Array], dict[str, Array]]:
-    """A block's state at the last stop, and its records and results, `[settings, seeds, ...]`."""
-
-    def advance(seeds_and_tile: tuple[Seeds, Tile]) -> PyTree:
-        own, tile = seeds_and_tile
-        own_loop = loop.for_seeds(own)
-        tile, records = own_loop.advance(learners, own.numbers, tile, stops)
-        by_group = jax.tree.map(lambda x: x.swapaxes(0, 1), records)
-        return tile, by_group, own_loop.finish(learners, tile)
-
-    def by_run(x: Array) -> Array:  # from [tiles, groups, ..., settings, seeds]
-        x = jnp.moveaxis(x, (1, -2, 0, -1), (0, 1, 2, 3))
-        return x.reshape(x.shape[0] * x.shape[1], x.shape[2] * x.shape[3], *x.shape[4:])
-
-    tiles, records, last = jax.lax.map(advance, (seeds, tiles))
-    return tiles, jax.tree.map(by_run, records), jax.tree.map(by_run, last)
-
-
-def collect(steps: np.ndarray, results: dict[str, Any], settings: int, seeds: int) -> Samples:
-    """`results` without the runs that only filled spare lanes."""
-    arrays = {name: x[:settings, :seeds] for name, x in results.items()}
-    return Samples(steps, {name: arrays.pop(name) for name in ERRORS}, **arrays)
 
 
 def sample(
@@ -123,6 +67,7 @@ def sample(
     >>> jax.jit(sweep)(jnp.array([0.1, 0.2])).errors["ve"].shape
     (2, 8, 101)
     """
+    check_task(rule, "prediction")
     options = Options(steps, record_every, record_weights, sampling, batch_size, precision)
     options = options.resolved(problem, rule)
     if options.precision == "float64" and not jax.config.read("jax_enable_x64"):
@@ -132,15 +77,16 @@ def sample(
     period = None if target_period is None else jnp.asarray(target_period, options.precision)
     learners, settings = _stacked(Learner.of(rule, step_size, period))
     approximator = Linear(problem.initial_weights) if network is None else Network.of(network)
-    job = Job(problem, approximator, learners, settings, options)
+    job = PredictionJob(problem, approximator, learners, settings, options)
     seeds = check_seeds(seeds)
-    loop, layout = plan(job, len(seeds), jax.default_backend())
+    loop, layout = job.plan(len(seeds), jax.default_backend())
     (per_group, lanes), recordings = layout.lanes, options.recordings()
     loop = dataclasses.replace(loop, groups=math.ceil(settings / per_group))
-    learners = in_groups(learners, 0, loop.groups, per_group, options.precision)
-    tiled = in_tiles(job, seeds, math.ceil(len(seeds) / lanes), lanes)
+    learners = job.in_groups(0, loop.groups, per_group)
+    tiled = job.in_tiles(seeds, math.ceil(len(seeds) / lanes), lanes)
     results = _whole(loop, learners, tiled, np.append(0, recordings).astype(np.int32))
-    return collect(recordings, results, settings, len(seeds))
+    arrays = {name: x[:settings, : len(seeds)] for name, x in results.items()}
+    return Samples(recordings, {name: arrays.pop(name) for name in ERRORS}, **arrays)
 
 
 def _stacked(learner: Learner) -> tuple[Learner, int]:

@@ -1,0 +1,1 @@
+"""The sampling driver for control, where a run chooses its own experience."""

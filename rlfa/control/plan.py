@@ -1,0 +1,184 @@
+"""Checks a sweep of control, and decides how it runs."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from rlfa.control import probes, scoring
+from rlfa.control.learning import Backward, Learning, Replaying
+from rlfa.control.loop import ControlLoop
+from rlfa.control.values import SparseValues, Values
+from rlfa.control.worlds import Finite, Simulated, World
+from rlfa.errors import InputError
+from rlfa.models import encodings
+from rlfa.models.approximators import Network
+from rlfa.models.environments import Hosted, Simulator
+from rlfa.models.features import MOST_ACTIVE
+from rlfa.models.problem import Problem
+from rlfa.runtime import cores
+from rlfa.sweep.contract import check_learner, check_needs
+from rlfa.sweep.job import Job, cast, size
+from rlfa.sweep.layout import Layout, Shape, choose_layout
+from rlfa.sweep.loop import Arrays
+
+MAX_STATE = 100_000_000
+"""The most numbers in one run's weights, optimiser state and memory."""
+
+_HOSTED_SEEDS = 64
+
+
+class ControlJob(Job):
+    """Its problem is a `Problem` or an `Environment`, and its learners are agents."""
+
+    @property
+    def is_finite(self) -> bool:
+        return isinstance(self.problem, Problem)
+
+    @property
+    def network(self) -> bool:
+        return isinstance(self.approximator.inner, Network)
+
+    def check(self) -> None:
+        agent, needs = self.learners, self.learners.rule.needs
+        check_needs(agent, self.network, "table", "backward")
+        if self.options.sampling != "trajectory":
+            raise InputError("in control a run follows its own trajectory", "sampling")
+        if self.is_finite and self.problem.draw_features:
+            cause = "control needs features that all seeds share; try `tabular`"
+            raise InputError(cause, "approximator")
+        if "table" in needs and not self.is_table:
+            raise InputError("needs a table: one active feature of size 1, and no network")
+        if agent.counts_visits and (self._cells() is None or agent.replay):
+            raise InputError("can count visits only to finitely many states, and without replay")
+        if "backward" in needs and (agent.replay or agent.rule.samples > 1):
+            raise InputError("learns from whole episodes, so it takes no replay and one sample")
+        if agent.rule.samples > 1 and isinstance(self.problem, Hosted):
+            raise InputError(
+                "needs independent outcomes of one action, and Gymnasium cannot redraw a step; "
+                "reusing the sample would give another algorithm"
+            )
+
+    @property
+    def is_table(self) -> bool:
+        encoding = encoding_of(self.problem)
+        ones = not isinstance(encoding, encodings.Active) or (encoding.features.value == 1).all()
+        return not self.network and self._active() == 1 and bool(ones)
+
+    def variables(self) -> dict[str, tuple[str, ...]]:
+        curves = ["online_return", "episodes"]
+        curves += ["greedy_value", "start_estimate", "q_error"] * self.is_finite
+        last = ["late_return", "late_episodes", *["overflows"] * bool(self.learners.episode_buffer)]
+        table = {"action_values": ("state", "action")} if self.is_finite else {}
+        variables: dict[str, Any] = dict.fromkeys(curves, ("step",)) | dict.fromkeys(last, ())
+        return variables | table | super().variables()
+
+    def scored(self, results: Arrays) -> Arrays:
+        results = results | scoring.by_interval(results)
+        if self.is_finite:
+            results["greedy_value"] = scoring.greedy_values(self.problem, results)
+        return {name: results[name] for name in self.variables()}
+
+    def plan(self, seeds: int, platform: str) -> tuple[ControlLoop, Layout]:
+        self.check()
+        agent, options, features = self.example, self.options, encoding_of(self.problem).count
+        state = check_learner(features, self.approximator, agent)
+
+        def reads(field: str) -> bool:
+            return probes.reads(agent.rule, self.approximator, features, field)
+
+        if agent.target_period is not None and not reads("copy"):
+            raise InputError("does not bootstrap from a copy of its weights", "target_period")
+        if agent.replay and jax.tree.leaves(state.trace):
+            raise InputError("keeps a trace, so it needs a trajectory, not replay")
+        learning, params = self._learning(), size(state.params)
+        observed = 1 if self.is_finite else len(self.problem.low)
+        remembered = getattr(learning, "capacity", 0) * (2 * observed + 8) * agent.rule.samples
+        if (held := size(state[1:]) + params + remembered) > MAX_STATE:
+            raise InputError(f"one run holds {held:,} numbers; the limit is {MAX_STATE:,}")
+
+        work = 64 * self._active() if isinstance(learning.values, SparseValues) else 64 + 4 * params
+        if agent.replay:
+            work *= math.ceil(agent.replay.batch_size / self.learners.replay.train_every.min())
+        pairs = self.problem.available.size if self.is_finite else 0
+        record = 6 + params * options.record_weights + pairs // 4
+        shape = Shape(
+            self.settings,
+            seeds,
+            options.steps,
+            options.interval(),
+            state=held,
+            reads=4,
+            work=work,
+            recorded=len(options.recordings()) * record + pairs + params,
+            scoring=pairs,
+            kind="acting",
+        )
+        layout = choose_layout(shape, platform, cores() if platform == "cpu" else 1)
+        if isinstance(self.problem, Hosted):
+            lanes = max(1, min(seeds, _HOSTED_SEEDS, MAX_STATE // held))
+            layout = Layout((1, lanes), groups=1, tiles=1, chunk=1, stride=1000)
+        loop = ControlLoop(
+            layout.lanes,
+            layout.groups,
+            layout.chunk,
+            self._world(),
+            learning,
+            scoring.References.of(self.problem) if self.is_finite else None,
+            agent.rule.samples,
+            commits=reads("next_action"),
+            late=np.int32(options.steps * 9 // 10),
+            record_weights=options.record_weights,
+        )
+        return cast(loop, options.precision), layout
+
+    def _world(self) -> World:
+        if self.is_finite:
+            return Finite.of(self.problem)
+        return Simulated(self.problem) if isinstance(self.problem, Simulator) else World()
+
+    def _learning(self) -> Learning:
+        agent, actions, steps = self.learners, self.approximator.actions, self.options.steps
+        behavior = self.problem.behavior if self.is_finite else np.full(actions, 1 / actions)
+        parts = self._values(), behavior, self._cells()
+        if agent.replay:
+            return Replaying(*parts, min(agent.replay.size, steps))
+        if agent.episode_buffer:
+            return Backward(*parts, min(agent.episode_buffer, steps + 1))
+        return Learning(*parts)
+
+    def _values(self) -> Values:
+        """Sparse ones if only active weights move. Momentum, Adam and a ridge move others."""
+        values, agent = values_of(self.problem, self.approximator), self.learners
+        plain = agent.optimizer.is_plain and not (self.network or agent.replay)
+        if not (plain and 0 < self._active() <= MOST_ACTIVE):
+            return values
+        reaches = set(map(probes.reach, self.rules()))
+        if "all" in reaches:
+            return values
+        return SparseValues(**vars(values), reach="rows" if "rows" in reaches else "pair")
+
+    def _active(self) -> int:
+        """How many features are active at once, or 0 if any may be."""
+        encoding = encoding_of(self.problem)
+        if not hasattr(encoding, "active"):
+            return 0
+        obs = np.int32(0) if self.is_finite else self.problem.low
+        return len(jax.eval_shape(type(encoding).active, cast(encoding, "float32"), obs)[0])
+
+    def _cells(self) -> Any:
+        if self.is_finite:
+            return encodings.OneHot(len(self.problem.states))
+        return self.problem.features if self._active() == 1 else None
+
+
+def encoding_of(problem: Any) -> Any:
+    if isinstance(problem, Problem):
+        return encodings.of_states(problem.features)
+    return problem.features
+
+
+def values_of(problem: Any, approximator: Any) -> Values:
+    lacking = isinstance(problem, Problem) and not problem.available.all()
+    return Values(approximator, encoding_of(problem), problem.available if lacking else None)

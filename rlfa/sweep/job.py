@@ -1,0 +1,124 @@
+"""What a sweep is asked to do, whatever its task."""
+
+import dataclasses
+import math
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from rlfa.errors import InputError
+from rlfa.models.environments import Environment
+from rlfa.models.problem import Problem
+from rlfa.rule import Rule
+from rlfa.settings import PyTree
+from rlfa.sweep.layout import Layout
+from rlfa.sweep.loop import Arrays, Loop, Seeds
+from rlfa.sweep.streams import Sampling, default_sampling
+
+MAX_STEPS = 2_000_000_000
+MAX_RECORDINGS = 100_000
+
+
+class Options(NamedTuple):
+    """How a sweep samples and records. These are the config keys of the same names."""
+
+    steps: int
+    record_every: int | None = None
+    record_weights: bool = False
+    sampling: Sampling | None = None
+    batch_size: int = 1
+    precision: Literal["float32", "float64"] = "float32"
+
+    def interval(self) -> int:
+        every = math.ceil(self.steps / 100) if self.record_every is None else self.record_every
+        return min(every, self.steps)
+
+    def recordings(self) -> np.ndarray:
+        if not 1 <= self.steps <= MAX_STEPS:
+            raise InputError(f"must be between 1 and the limit of {MAX_STEPS:,}", "steps")
+        if self.interval() < 1:
+            raise InputError("must be at least 1", "record_every")
+        if self.interval() * MAX_RECORDINGS < self.steps:
+            cause = f"gives more than the limit of {MAX_RECORDINGS:,} recordings"
+            raise InputError(cause, "record_every")
+        return np.append(np.arange(0, self.steps, self.interval()), self.steps)
+
+    def resolved(self, problem: Problem | Environment, rule: Rule) -> "Options":
+        """With the defaults worked out."""
+        if self.precision not in ("float32", "float64"):
+            raise InputError(f"must be float32 or float64, not {self.precision!r}", "precision")
+        sampling = self.sampling or "trajectory"
+        if rule.task == "prediction" and isinstance(problem, Problem):
+            sampling = self.sampling or default_sampling(problem, self.batch_size)
+        return self._replace(
+            record_every=self.interval(),
+            sampling=sampling,
+            precision="float64" if "sums" in rule.needs else self.precision,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A sweep, but for its seeds. Each task has a subclass."""
+
+    problem: Any
+    approximator: Any
+    learners: Any  # with leaves [settings]
+    settings: int
+    options: Options  # resolved
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    @property
+    def example(self) -> Any:
+        """The first of its learners."""
+        return jax.tree.map(lambda x: x[0], self.learners)
+
+    def check(self) -> None:
+        """Refuses what the learners need and the problem lacks."""
+        raise NotImplementedError
+
+    def plan(self, seeds: int, platform: str) -> tuple[Loop, Layout]:
+        raise NotImplementedError
+
+    def variables(self) -> dict[str, tuple[str, ...]]:
+        """The names of a run's results, and their axes."""
+        history = {"weight_history": ("step", "weight")} if self.options.record_weights else {}
+        return {"diverged": (), "weights": ("weight",), **history}
+
+    def scored(self, results: Arrays) -> Arrays:
+        """A block's `variables`, from what the loop gave."""
+        return results
+
+    def rules(self) -> list[Rule]:
+        """Its distinct rules, or none if their settings are being traced."""
+        leaves, structure = jax.tree.flatten(self.learners.rule)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return []
+        rows = dict.fromkeys(zip(*(np.asarray(leaf).tolist() for leaf in leaves), strict=True))
+        return [jax.tree.unflatten(structure, row) for row in rows or [()]]
+
+    def in_groups(self, first: int, groups: int, lanes: int) -> Any:
+        """Settings from `first` on, as leaves `[groups, lanes, 1]`. The last fills spare lanes."""
+        index = np.minimum(first + np.arange(groups * lanes), self.settings - 1)
+        index, dtype = index.reshape(groups, lanes, 1), self.options.precision
+        return jax.tree.map(lambda x: x[index].astype(dtype), self.learners)
+
+    def in_tiles(self, seeds: Any, tiles: int, lanes: int) -> Seeds:
+        """Seeds as `[tiles, lanes]`. Repeats fill spare lanes."""
+        return Seeds(seeds[np.arange(tiles * lanes).reshape(tiles, lanes) % len(seeds)])
+
+
+def cast(tree: PyTree, dtype: str) -> PyTree:
+    def convert(x: Any) -> Any:
+        x = np.asarray(x) if isinstance(x, float) else x
+        return x.astype(dtype) if x.dtype.kind == "f" else x
+
+    return jax.tree.map(convert, tree)
+
+
+def size(tree: PyTree) -> int:
+    return sum(x.size for x in jax.tree.leaves(tree))
