@@ -92,7 +92,7 @@ def run(
                 for entry in sampled:
                     next(results).update(group=group.path, sampled=entry)
         bar.update(task, description="drawing")
-        fast = all(sweep.one_kernel for parts in sweeps for _, sweep in parts)
+        fast = all(sweep.is_fast for parts in sweeps for _, sweep in parts)
         about = {"device": hardware.platform, "versions": versions(), "fast_path": fast}
         about |= {**totals, "blocks_reused": 0}
         _write(stage, study, plain({"format": FORMAT, "run": about, "problems": problems}))

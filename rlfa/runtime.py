@@ -16,6 +16,13 @@ CPU_COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 
+# In their place, where a step multiplies matrices. Within one kernel XLA would do that by plain
+# loops, over ten times slower than the library that it otherwise calls.
+CPU_MATRIX_OPTIONS: dict[str, Any] = CPU_COMPILER_OPTIONS | {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
+
 # For a small program that runs once.
 QUICK_COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
 

@@ -65,7 +65,8 @@ class Study:
 
     def jobs(self, case: Case, method: Method) -> list[tuple[np.ndarray, Job]]:
         """One job for each structure among the method's settings, with their positions."""
-        jobs, make = [], ControlJob if self.config.task == "control" else PredictionJob
+        make: type[Job] = ControlJob if self.config.task == "control" else PredictionJob
+        jobs = []
         for positions in _by_structure(method):
             learners = (method.settings[i].learner for i in positions)
             stacked = jax.tree.map(lambda *leaves: np.array(leaves), *learners)

@@ -1,6 +1,7 @@
 """A sweep whose environments Gymnasium steps, through its vector API. The agents are compiled."""
 
 import contextlib
+import itertools
 import json
 import time
 from collections.abc import Iterator
@@ -26,18 +27,18 @@ class Environments:
         import gymnasium
 
         self._discount, self._dtype = problem.discount, dtype
-        self._vector = gymnasium.make_vec(
+        self._vector: Any = gymnasium.make_vec(
             problem.name,
             len(seeds),
             vectorization_mode="sync",
             vector_kwargs={"autoreset_mode": gymnasium.vector.AutoresetMode.DISABLED},
             **json.loads(problem.options),
         )
-        self.obs = self._stacked(self._vector.reset(seed=seeds)[0])
+        self.obs = self._stacked(self._vector.reset(seed=seeds)[0])  # type: ignore[arg-type]
 
     def step(self, actions: np.ndarray) -> Outcome:
         """Each one's outcome. `obs` is then where each stands, perhaps in a new episode."""
-        first: Any = self._vector.single_action_space.start  # type: ignore[attr-defined]
+        first = self._vector.single_action_space.start
         obs, reward, terminated, truncated, _ = self._vector.step(first + actions)
         next_obs = self.obs = self._stacked(obs)
         if (ends := terminated | truncated).any():
@@ -60,7 +61,7 @@ class HostedSweep(Sweep):
     """A block is one setting and one tile of seeds. Blocks run one after another, in Python."""
 
     def compile(self) -> None:
-        began, self._workers, self.one_kernel = time.perf_counter(), 1, False
+        began, self._workers, self.is_fast = time.perf_counter(), 1, False
         learners, seeds = self._inputs(next(self._blocks()))
         with self._context():
             self._loop = jax.device_put(self._loop, self._device)
@@ -69,7 +70,7 @@ class HostedSweep(Sweep):
         self.compile_seconds = time.perf_counter() - began
 
     def _advances(
-        self, learners: Agent, seeds: Seeds, calls: np.ndarray
+        self, learners: Any, seeds: Seeds, calls: np.ndarray
     ) -> Iterator[tuple[Arrays, Arrays]]:
         loop, numbers = self._loop, seeds.numbers
         agent = jax.device_put(jax.tree.map(lambda x: x[0], learners))
@@ -78,7 +79,7 @@ class HostedSweep(Sweep):
             run = _begin(loop, agent, numbers, worlds.obs[None])
             for stops in calls:
                 records = []
-                for first, last in zip(stops[:-1], stops[1:], strict=True):
+                for first, last in itertools.pairwise(stops):
                     for step in np.arange(first, last, dtype=np.int32):
                         outcome = worlds.step(np.asarray(run.decision.action)[0])
                         run = _react(loop, agent, numbers, run, step, outcome, worlds.obs)

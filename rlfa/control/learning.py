@@ -174,7 +174,7 @@ class Backward(Learning):
 
 def when(due: Array, function: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
     """`function(state)` if `due`, or else `state`. Unlike a branch, a loop does not copy it."""
-    return jax.lax.while_loop(lambda x: x[0], lambda x: (False, function(x[1])), (due, state))[1]
+    return jax.lax.while_loop(lambda x: x[0], lambda x: (~x[0], function(x[1])), (due, state))[1]
 
 
 def _is_due(step: Array, period: Any) -> Array:

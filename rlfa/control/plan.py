@@ -40,6 +40,10 @@ class ControlJob(Job):
     def network(self) -> bool:
         return isinstance(self.approximator.inner, Network)
 
+    @property
+    def multiplies_matrices(self) -> bool:
+        return self.network and bool(self.learners.replay)
+
     def check(self) -> None:
         agent, needs = self.learners, self.learners.rule.needs
         check_needs(agent, self.network, "table", "backward")

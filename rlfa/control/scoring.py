@@ -27,7 +27,8 @@ class Returns(NamedTuple):
 
     @staticmethod
     def none(zero: Array) -> "Returns":
-        return Returns(zero, *jnp.zeros((2, 2), zero.dtype), jnp.zeros(2, jnp.int32))
+        both = jnp.zeros(2, zero.dtype)
+        return Returns(zero, both, both, jnp.zeros(2, jnp.int32))
 
     def after(self, reward: Array, ends: Array, is_late: Array) -> "Returns":
         running, counted = self.running + reward, ends & (is_late | (jnp.arange(2) == 0))

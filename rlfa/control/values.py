@@ -82,7 +82,7 @@ class SparseValues(Values):
         return jax.tree.map(add, weights, change), trace, state
 
     def _rows(self, weights: PyTree, observations: list[Array]) -> PyTree:
-        def values(w: Array, obs: Array) -> Array:
+        def values(w: Array, obs: Array) -> Any:
             return sum(x * _row(w, i) for i, x in zip(*self.encoding.active(obs), strict=True))
 
         return jax.tree.map(lambda w: jnp.stack([values(w, obs) for obs in observations]), weights)

@@ -61,7 +61,7 @@ class Finite(World):
         chance[~problem.available.ravel(), 0] = 1  # Only a diverged run takes such an action.
         origins = np.flatnonzero(problem.start).astype(np.int32)
         origin = Choice.of(problem.start[None, origins])
-        by_state = Outcome(*(x.reshape(*problem.available.shape, -1) for x in tables))
+        by_state = Outcome._make(x.reshape(*problem.available.shape, -1) for x in tables)
         return Finite(Choice.of(chance), by_state, origin, origins)
 
     def start(self, chances: Array) -> Array:

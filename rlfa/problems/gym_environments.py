@@ -60,7 +60,8 @@ def _hosted(name: str, options: Mapping[str, Any], discount: float, env: Any) ->
         features: Any = encodings.table(low, high)
     elif env.observation_space.is_np_flattenable:
         box: Any = spaces.flatten_space(env.observation_space)
-        low, high, features = np.float64(box.low), np.float64(box.high), encodings.Raw(box.low.size)
+        low, high = box.low.astype(float), box.high.astype(float)
+        features = encodings.Raw(low.size)
     else:
         raise InputError(f"{name} has observations of no fixed size", "gymnasium")
     try:
@@ -80,12 +81,14 @@ def as_vector(space: Any, obs: Any) -> np.ndarray:
     """An observation as the numbers that its `Environment` describes."""
     from gymnasium import spaces
 
-    return np.ravel(obs if _discrete_parts(space) else spaces.flatten(space, obs))
+    numbers: Any = obs if _discrete_parts(space) else spaces.flatten(space, obs)
+    return np.ravel(numbers)
 
 
 def _discrete_parts(space: Any) -> list[Any]:
     """The `Discrete` spaces that make up `space`, or none if anything else does."""
     from gymnasium import spaces
 
-    parts = list(space) if isinstance(space, spaces.Tuple | spaces.MultiDiscrete) else [space]
+    several = isinstance(space, spaces.Tuple | spaces.MultiDiscrete)
+    parts = list(space) if several else [space]
     return parts if all(isinstance(part, spaces.Discrete) for part in parts) else []

@@ -33,9 +33,10 @@ def comparison(summary: Entry) -> Iterator[RenderableType]:
         control = problem["task"] == "control"
         if "sampled" in rows[0][1] and len(rows) < len(problem["results"]):
             diverging = sum(result["sampled"]["diverged"] > 0 for result in problem["results"])
+            score = "return" if control else "area under root VE"
             notes.append(
-                f"a method with over {_MOST_SETTINGS} settings is shown at its best, by "
-                f"{'return' if control else 'area under root VE'}; summary.json has all {len(problem['results']):,}, of which "
+                f"a method with over {_MOST_SETTINGS} settings is shown at its best, by {score}; "
+                f"summary.json has all {len(problem['results']):,}, of which "
                 f"{diverging:,} had diverged runs"
             )
         yield Text(problem_name(problem, summary["problems"]), style="bold")

@@ -30,7 +30,7 @@ def solve_control(study: Study, case: Case) -> Solved:
         job = study.jobs(case, method)[0][1]
         assert isinstance(job, ControlJob)
         exact.append([_exact(limits, job, setting.learner) for setting in method.settings])
-    entry = {"name": case.name, "options": case.options, "task": "control"}
+    entry: dict[str, Any] = {"name": case.name, "options": case.options, "task": "control"}
     entry |= _about_table(limits) if limits else _about_environment(case)
     entry["minima"] = {name: {"values": None, "errors": UNKNOWN} for name in ERRORS}
     entry["results"] = result_entries(study, exact)

@@ -41,7 +41,7 @@ class Policy:
             if flat.size != weights.size:
                 cause = f"has {flat.size:,} parameters, but the run's had {weights.size:,}"
                 raise InputError(cause, "approximator")
-            self.params = unravel(weights)
+            self.params = unravel(jax.numpy.asarray(weights))
         self._values = jax.jit(lambda params, obs: values.at(Rule(), params, obs))
 
     def action_values(self, obs: Any) -> np.ndarray:

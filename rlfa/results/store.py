@@ -61,7 +61,7 @@ class Results:
         groups = {r["label"]: r["group"] for r in self.summary["problems"][problem]["results"]}
         if label not in groups:
             raise unknown("label", label, groups)
-        weights = self.data[groups[label]]["weights"]
+        weights: Any = self.data[groups[label]]["weights"]
         for axis, value in (("setting", setting), ("seed", seed)):
             if value not in weights[axis].values:
                 raise InputError(f"the run has no {axis} {value!r}", axis)

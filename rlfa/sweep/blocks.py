@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from rlfa.errors import InputError
-from rlfa.runtime import CPU_COMPILER_OPTIONS, cpu_workers
+from rlfa.runtime import CPU_COMPILER_OPTIONS, CPU_MATRIX_OPTIONS, cpu_workers
 from rlfa.sweep.job import Job
 from rlfa.sweep.learner import Learner
 from rlfa.sweep.loop import LEARNING, Arrays, Seeds, advance_tiles, start_tiles
@@ -44,9 +44,10 @@ class Sweep:
         self.updates = job.settings * len(self._seeds) * job.options.steps
 
     def compile(self) -> None:
-        """Sets `compile_seconds`, and `one_kernel`: whether XLA made a CPU kernel of the loop."""
+        """Sets `compile_seconds`, and `is_fast`: whether the loop took its best form for a CPU."""
         began = time.perf_counter()
-        options = CPU_COMPILER_OPTIONS if self._device.platform == "cpu" else None
+        on_cpu, matrices = self._device.platform == "cpu", self._job.multiplies_matrices
+        options = (CPU_MATRIX_OPTIONS if matrices else CPU_COMPILER_OPTIONS) if on_cpu else None
         with self._context():
             self._loop = jax.device_put(self._loop, self._device)
             learners, seeds = self._inputs(next(self._blocks()))
@@ -57,9 +58,10 @@ class Sweep:
             self._start, self._advance = start.compile(options), advance.compile(options)
         self.compile_seconds = time.perf_counter() - began
         program = self._advance.as_text() or ""
-        self._workers = cpu_workers(program) if self._device.platform == "cpu" else 1
+        self._workers = cpu_workers(program) if on_cpu else 1
         lines = program.splitlines()
-        self.one_kernel = any("xla_cpu_small_call" in x and f"/{LEARNING}/" in x for x in lines)
+        one_kernel = any("xla_cpu_small_call" in x and f"/{LEARNING}/" in x for x in lines)
+        self.is_fast = one_kernel or (on_cpu and matrices)
 
     def run(self, progress: Callable[[int], None]) -> Iterator[tuple[Block, Arrays]]:
         """Yields the blocks in order. Only a few are in memory at a time.

@@ -73,6 +73,11 @@ class Job:
         return True
 
     @property
+    def multiplies_matrices(self) -> bool:
+        """Whether one run's step passes a batch through a network."""
+        return False
+
+    @property
     def example(self) -> Any:
         """The first of its learners."""
         return jax.tree.map(lambda x: x[0], self.learners)
