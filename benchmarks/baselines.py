@@ -51,7 +51,7 @@ def plain_jax(work: Workload, steps: int) -> dict[str, Any]:
         over_seeds = jax.vmap(learn, (0, None))
         return jax.vmap(over_seeds, (None, 0))(keys, np.float32(work.step_sizes))
 
-    timing, weights = _timed(sweep, work.seeds, work.settings * steps)
+    timing, weights = timed(sweep, work.seeds, work.settings * steps)
     return timing | _values(weights[0] @ work.features.T)
 
 
@@ -93,11 +93,11 @@ def collision_jax(work: Collision, steps: int) -> dict[str, Any]:
         over_seeds = jax.vmap(learn, (0, 0, None, None))
         return jax.vmap(over_seeds, (None, None, 0, 0))(keys, features, sizes, decays)
 
-    timing, values = _timed(sweep, work.seeds, len(sizes) * steps)
+    timing, values = timed(sweep, work.seeds, len(sizes) * steps)
     return timing | _values(values[0])
 
 
-def _timed(sweep: Any, seeds: int, updates_per_seed: int) -> tuple[dict[str, float], np.ndarray]:
+def timed(sweep: Any, seeds: int, updates_per_seed: int) -> tuple[dict[str, float], np.ndarray]:
     import jax
 
     keys = jax.random.split(jax.random.key(0), seeds)

@@ -1,9 +1,9 @@
 """Times `rlfa run` beside plain JAX and a NumPy loop, and shows how it grows with the seeds.
 
-    python benchmarks/run.py [--rounds N] [PART ...]
+    python benchmarks/run.py [--rounds N] [--rejax PYTHON] [PART ...]
 
-A part is a workload's name, `memory`, `scaling`, `sparse`, `solve` or `study`. Every program runs
-alone in a new process.
+A part is a workload's name, `cliff`, `dqn`, `memory`, `scaling`, `sparse`, `solve` or `study`.
+Every program runs alone in a new process.
 """
 
 import argparse
@@ -21,16 +21,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from workloads import WORKLOADS, Workload
+from workloads import CARTPOLE, CLIFF, WORKLOADS, Workload
 
 STEPS = 20_000
 BASELINE_STEPS = 2_000  # The baselines' speed does not depend on the steps.
 
 
-def measure(*arguments: object) -> dict[str, Any]:
+def measure(*arguments: object, python: str = sys.executable) -> dict[str, Any]:
     """The JSON that a Python program prints, with its wall time and peak memory."""
     began = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE) as child:
+    with subprocess.Popen([python, *map(str, arguments)], stdout=subprocess.PIPE) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
@@ -76,14 +76,49 @@ def compare(name: str, rounds: int) -> None:
     def median(side: int, key: str) -> float:
         return statistics.median(pair[side][key] for pair in pairs)
 
-    ratios = sorted(a["updates_per_second"] / b["updates_per_second"] for a, b in pairs)
     row(
         name,
         *(f"{median(side, 'updates_per_second') / 1e6:,.1f}" for side in (0, 1)),
         f"{loops[0]['updates_per_second'] / 1e6:.2f}" if loops else "",
-        f"{statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})",
+        ratio(pairs),
         f"{median(0, 'compile_seconds'):.1f}, {median(1, 'compile_seconds'):.1f}",
     )
+
+
+def control(parts: list[str], rounds: int, rejax: str | None) -> None:
+    """As `compare`, in steps of the environment a second."""
+    script = Path(__file__).with_name("control_baselines.py")
+    contests = {
+        "cliff": [("jax", CLIFF, 100_000, 20_000), ("numpy", CLIFF, 100_000, 20_000)],
+        "dqn": [("rejax", CARTPOLE, 20_000, 20_000)],
+    }
+    heading("workload", "baseline", "rlfa, steps/s", "baseline, steps/s", "ratio")
+    for name in parts:
+        for program, work, our_steps, steps in contests[name]:
+            if not (python := rejax if program == "rejax" else sys.executable):
+                row(name, program, "", "", "not run: it needs --rejax")
+                continue
+            pairs = [
+                (rlfa_run(work.config(our_steps)), measure(script, program, steps, python=python))
+                for _ in range(rounds)
+            ]
+            if work is CLIFF:
+                check_cliff(pairs[0][1], steps)
+            speeds = np.median([[run["updates_per_second"] for run in pair] for pair in pairs], 0)
+            row(name, program, *(f"{speed:,.0f}" for speed in speeds), ratio(pairs))
+
+
+def check_cliff(other: dict[str, Any], steps: int) -> None:
+    """Both must earn the same in a step. rlfa leaves out a last episode, of about -50."""
+    ours = rlfa_run(CLIFF.config(steps))
+    reward = ours["overall_return"] * ours["episodes"] / ours["updates"]
+    if abs(reward - other["reward"]) > 6 * 2**0.5 * other["reward_sem"] + 50 / steps:
+        sys.exit(f"cliff: a baseline earns {other['reward']} in a step, and rlfa {reward}")
+
+
+def ratio(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> str:
+    ratios = sorted(a["updates_per_second"] / b["updates_per_second"] for a, b in pairs)
+    return f"{statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})"
 
 
 def costs(title: str, configs: dict[str, Any]) -> None:
@@ -124,10 +159,11 @@ def row(*cells: str) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, "memory", "scaling", "sparse", "solve", "study"]
+    known = [*WORKLOADS, "cliff", "dqn", "memory", "scaling", "sparse", "solve", "study"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3, help="pairs of runs for each ratio")
+    parser.add_argument("--rejax", metavar="PYTHON", help="an interpreter that has rejax")
     arguments = parser.parse_args()
     parts = arguments.parts or known
     if unknown := set(parts) - set(known):
@@ -138,6 +174,8 @@ def main() -> None:
         heading("workload", *speeds, "compiling, s (rlfa, JAX)")
         for name in names:
             compare(name, arguments.rounds)
+    if names := [name for name in parts if name in ("cliff", "dqn")]:
+        control(names, arguments.rounds, arguments.rejax)
     if "memory" in parts:
         longer = {name: WORKLOADS[name].config(10 * STEPS) for name in ("grid", "seeds", "wide")}
         costs(f"{10 * STEPS:,} steps", longer)

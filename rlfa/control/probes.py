@@ -9,6 +9,7 @@ from jax import Array
 
 from rlfa.exact.probes import exactly, random_like, random_transitions, remembered, vanishes
 from rlfa.models.approximators import ForActions, Linear, Observation
+from rlfa.policies import taken
 from rlfa.rule import Rule, Transition
 from rlfa.runtime import QUICK_COMPILER_OPTIONS
 from rlfa.settings import PyTree
@@ -21,7 +22,7 @@ _ACTIONS = 3
 
 def row_value(rows: Array, obs: Observation) -> Array:
     """The value function of a small table, where an observation is the number of a row."""
-    return obs.masked(rows[obs.features])
+    return obs.masked(taken(rows.T, obs.features))
 
 
 def on_rows(t: Transition) -> Transition:

@@ -56,7 +56,7 @@ def _returns(axes: Axes, problem: Entry, series: list[Series]) -> None:
 
 def _greedy(axes: Axes, problem: Entry, series: list[Series]) -> None:
     medians = [np.median(s.data["greedy_value"][:BAND_SEEDS].values, axis=0) for s in series]
-    _lines(axes, series, medians, "value of the greedy policy, median", [problem["start_value"]])
+    _lines(axes, series, medians, "greedy policy's value, median", [problem["start_value"]])
     axes.axhline(problem["start_value"], color="black", **_OPTIMAL)
     if not np.isfinite(medians).any():
         _say(axes, "most greedy policies never end")
@@ -64,7 +64,7 @@ def _greedy(axes: Axes, problem: Entry, series: list[Series]) -> None:
 
 def _estimates(axes: Axes, problem: Entry, series: list[Series]) -> None:
     means = [s.data["mean_start_estimate"].values for s in series]
-    _lines(axes, series, means, "estimate of the start value, mean", [problem["start_value"]])
+    _lines(axes, series, means, "estimated start value, mean", [problem["start_value"]])
     axes.axhline(problem["start_value"], color="black", **_OPTIMAL)
 
 

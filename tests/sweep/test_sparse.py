@@ -9,7 +9,7 @@ from rlfa import problems, rules
 from rlfa.exact.probes import works_through_values
 from rlfa.models import bases
 from rlfa.models.features import DenseFeatures
-from rlfa.sweep import Optimizer, Schedule, plan, sample, sampling
+from rlfa.sweep import Optimizer, Schedule, plan, sample
 
 TABLE = problems.random_mdp(states=40)
 TILES = TABLE.with_features(bases.tiles(TABLE, 12, tilings=3))
@@ -29,12 +29,14 @@ class Planned(Exception):
 def is_sparse(monkeypatch):
     """Whether `sample` would take sparse steps with these arguments."""
 
+    make_plan = plan.PredictionJob.plan
+
     def stop(*args):
-        raise Planned(plan.plan(*args)[0])
+        raise Planned(make_plan(*args)[0])
 
     def ask(*args, **keywords):
         with monkeypatch.context() as patch:
-            patch.setattr(sampling, "plan", stop)
+            patch.setattr(plan.PredictionJob, "plan", stop)
             with pytest.raises(Planned) as raised, jax.enable_x64(True):
                 sample(*args, seeds=2, steps=10, **keywords)
         return raised.value.args[0].sparse
