@@ -31,35 +31,36 @@ EPISODE = [Step(A, RIGHT, B), Step(B, LEFT, A), Step(A, RIGHT, B), Step(B, RIGHT
 
 
 @jax.jit(compiler_options=QUICK_COMPILER_OPTIONS)
-def _start(loop, agent, state, chance, given):
+def _play(loop, agent, state, chance, given, script):
+    def react(run, entry):
+        step, outcome, chances = entry
+        after = loop.react(agent, np.uint32(0), run, step, outcome, outcome.next_obs[0], chances)
+        return after, (run.decision.action, after.mind.weights)
+
     run = loop.begin(agent, np.uint32(0), state)
     mind = run.mind._replace(**given)
-    return run._replace(mind=mind, decision=loop.learning.decide(agent, mind, state, 0, chance))
-
-
-@jax.jit(compiler_options=QUICK_COMPILER_OPTIONS)
-def _react(loop, agent, run, *rest):
-    return loop.react(agent, np.uint32(0), run, *rest)
+    run = run._replace(mind=mind, decision=loop.learning.decide(agent, mind, state, 0, chance))
+    return jax.lax.scan(react, run, script)[1]
 
 
 def play(method, steps, **given):
     """The weights after each step. `given` replaces the first `weights` or their `copy`."""
     method = {"name": method} if isinstance(method, str) else method
     job = job_of("corridor", method | {"epsilon": 0.5}, step_size=0.5, steps=100)
+    actions, script = [step.action for step in steps], []
+    for i, (step, next_action) in enumerate(zip(steps, [*actions[1:], LEFT], strict=True)):
+        to, reward, ends = np.broadcast_arrays(np.ravel(step.next_state), step.reward, step.ends)
+        outcome = Outcome(1.0 * reward, 0.9 * ~ends, ends, to.astype(np.int32))
+        script.append((np.int32(i), outcome, Chances(None, None, EXTREMES[next_action], step.coin)))
+    script = jax.tree.map(lambda *xs: np.stack(xs), *script)
     with jax.enable_x64(True):
-        loop, agent, history = job.plan(1, "cpu")[0], job.example, []
         if "weights" in given:
-            structure = jax.tree.structure(agent.rule.init(np.zeros((2, 2)))[0])
+            structure = jax.tree.structure(job.example.rule.init(np.zeros((2, 2)))[0])
             given["weights"] = structure.unflatten(np.reshape(given["weights"], (-1, 2, 2)))
-        run = _start(loop, agent, np.int32(steps[0].state), EXTREMES[steps[0].action], given)
-        for i, (step, after) in enumerate(zip(steps, [*steps[1:], None], strict=True)):
-            assert run.decision.action == step.action
-            to, reward, ends = np.broadcast_arrays(np.ravel(step.next_state), *step[3:5])
-            outcome = Outcome(1.0 * reward, 0.9 * ~ends, ends, to.astype(np.int32))
-            chances = Chances(None, None, EXTREMES[after.action if after else LEFT], step.coin)
-            run = _react(loop, agent, run, np.int32(i), outcome, outcome.next_obs[0], chances)
-            history.append(jax.device_get(run.mind.weights))
-    return history
+        first = np.int32(steps[0].state), EXTREMES[actions[0]]
+        taken, weights = _play(job.plan(1, "cpu")[0], job.example, *first, given, script)
+    assert taken.tolist() == actions
+    return [jax.tree.map(lambda x, i=i: np.asarray(x)[i], weights) for i in range(len(steps))]
 
 
 def assert_tables(found, wanted):
@@ -106,9 +107,10 @@ def test_off_policy_monte_carlo_stops_at_an_action_that_is_not_greedy():
 
 
 def test_off_policy_monte_carlo_weights_the_returns():
-    """From A they are 0.9 and 2.7, with weights 2 and 4/3. Their plain mean would be 1.8."""
-    steps = [step for r in (1, 3) for step in (Step(A, RIGHT, B), Step(B, RIGHT, A, r, True))]
-    assert_tables(play("off_policy_mc_control", steps)[-1].q, [[0, 1.62], [0, 2]])
+    """From A they are 0.9, 2.7, 1.8 and 5.4. The first has weight 2, and the others 4/3."""
+    episodes = [(Step(A, RIGHT, B), Step(B, RIGHT, A, r, True)) for r in (1, 3, 2, 6)]
+    tables = play("off_policy_mc_control", [step for episode in episodes for step in episode])
+    assert_tables([tables[3].q, tables[7].q], [[[0, 1.62], [0, 2]], [[0, 15 / 6], [0, 3]]])
 
 
 # One step right from A, with reward 1. The two tables disagree on the best action in B.

@@ -11,6 +11,7 @@ from rlfa.models import encodings
 from rlfa.models.environments import Simulator
 
 NEVER = 99
+SHORT_BUFFER = {"name": "mc_control", "episode_buffer": 3, "step_size": 1}
 
 
 class Counter(Simulator):
@@ -33,21 +34,24 @@ def counter(time_limit=3, terminal=NEVER):
     return Counter(*space, float(time_limit), float(terminal), 10 * np.eye(8)[3])
 
 
-@pytest.mark.parametrize("method", ["q_learning", "sarsa", "mc_control", "off_policy_mc_control"])
+@pytest.mark.parametrize(
+    "method",
+    ["q_learning", "sarsa", pytest.param(SHORT_BUFFER, id="mc_control"), "off_policy_mc_control"],
+)
 @pytest.mark.parametrize(
     ("time_limit", "terminal", "target"),
     [(3, NEVER, 10), (NEVER, 3, 1), (3, 3, 1)],
     ids=["truncated", "terminated", "both"],
 )
 def test_a_time_limit_bootstraps_and_termination_does_not(method, time_limit, terminal, target):
-    """The target is 1 + 0.9 x 10. The reset observation would give neither 10 nor, twice, 1."""
-    job = job_of(counter(time_limit, terminal), method, step_size=1, steps=6)
+    """The last step leads to 3, so a target that bootstraps is 1 + 0.9 x 10."""
+    job = job_of(counter(time_limit, terminal), method, step_size=1, steps=14)
     runs = stepwise(job)
     q = job.example.rule.params(runs.mind.weights)[..., 0]
     assert q[[2, 3, 6], 2].tolist() == pytest.approx([0, target, target])
-    assert runs.position[0][:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
-    assert runs.returns.episodes[:, 0].tolist() == [0, 0, 0, 1, 1, 1, 2]
-    assert runs.returns.total[-1, 0] == 6
+    assert runs.position[0][:7, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
+    assert runs.returns.episodes[:7, 0].tolist() == [0, 0, 0, 1, 1, 1, 2]
+    assert runs.returns.total[6, 0] == 6
 
 
 def replaying(**options):
@@ -110,9 +114,6 @@ def test_the_action_in_sarsas_target_is_the_one_taken_next():
         np.testing.assert_allclose(found, q, rtol=0, atol=1e-12)
     assert len(set(pairs)) == 4
     assert reversals
-
-
-SHORT_BUFFER = {"name": "mc_control", "episode_buffer": 3, "step_size": 1}
 
 
 @pytest.mark.parametrize(("length", "overflows"), [(2, 0), (3, 0), (4, 1), (6, 1), (7, 2)])

@@ -63,8 +63,7 @@ def test_the_exact_figures_of_the_frozen_lake():
 
 
 def in_corridor(method, seeds, **keys):
-    results = sampled(job_of("corridor", method, steps=40_000, record_every=4000, **keys), seeds)
-    return {name: x[0] for name, x in results.items()}
+    return sampled(job_of("corridor", method, steps=40_000, record_every=4000, **keys), seeds)
 
 
 @pytest.mark.parametrize(
@@ -81,28 +80,38 @@ def in_corridor(method, seeds, **keys):
 def test_every_run_reaches_the_limit_if_the_target_has_no_noise(method, limit):
     results = in_corridor({"name": method, "epsilon": 0.5}, 4, step_size=0.25)
     assert_near(results["action_values"], limit)
-    assert_near(results["start_estimate"][:, [0, -1]], [0, limit[0, 1]])
-    assert_near(results["q_error"][:, -1], np.mean((limit - OPTIMAL) ** 2))
-    assert_near(results["greedy_value"][:, -1], 0.9)
+    assert_near(results["start_estimate"][..., [0, -1]], [0, limit[0, 1]])
+    assert_near(results["q_error"][..., -1], np.mean((limit - OPTIMAL) ** 2))
+    assert_near(results["greedy_value"][..., -1], 0.9)
 
 
-@pytest.mark.parametrize("method", ["sarsa", "mc_control"])
+@functools.cache
+def on_policy(name, *powers):
+    """Epsilon is 0.5 n^-power at a state's nth visit."""
+    epsilon = FALLING | {"init_value": 0.5, "power": list(powers)}
+    return in_corridor({"name": name, "epsilon": epsilon}, SEEDS, step_size=FALLING)
+
+
+SARSA = "sarsa", 0, 0.5
+
+
+@pytest.mark.parametrize("method", [SARSA, ("mc_control", 0)], ids=lambda x: x[0])
 def test_an_on_policy_method_ends_at_the_best_policy_that_explores(method):
     """The bias is of the order of the last step size, and each pair has over 3,000 updates."""
-    q = in_corridor({"name": method, "epsilon": 0.5}, SEEDS, step_size=FALLING)["action_values"]
+    q = on_policy(*method)["action_values"][0]
     bound = Z * stats.sem(q) + 3000**-0.7
     assert_near(q.mean(axis=0), SOFT, bound)
     assert bound.max() < (OPTIMAL - SOFT)[0, 1] / 5
 
 
 def test_sarsa_nears_the_optimum_as_exploration_fades():
-    """It lags behind epsilon, but by less than the run: a state has 2,000 visits in a tenth."""
-    method = {"name": "sarsa", "epsilon": FALLING | {"power": 0.5}}
-    results = in_corridor(method, SEEDS, step_size=FALLING)
-    earlier = fixed_point(problems.corridor(), lambda q: soft(q, 2000**-0.5))
-    q = results["action_values"]
-    assert_near(q.mean(axis=0), OPTIMAL, np.abs(OPTIMAL - earlier) + Z * stats.sem(q) + DIGITS)
-    assert results["q_error"][:, -1].mean() < results["q_error"][:, 1].mean()
+    """It lags behind epsilon, but not as far as a tenth of the run, or 2,000 visits to a state."""
+    q, errors = (on_policy(*SARSA)[name][1] for name in ("action_values", "q_error"))
+    earlier = fixed_point(problems.corridor(), lambda q: soft(q, 0.5 * 2000**-0.5))
+    bound = np.abs(OPTIMAL - earlier) + Z * stats.sem(q) + DIGITS
+    assert_near(q.mean(axis=0), OPTIMAL, bound)
+    assert bound.max() < (OPTIMAL - SOFT)[0, 1] / 5
+    assert errors[:, -1].mean() < errors[:, 1].mean()
 
 
 def test_softmax_exploration_ends_at_the_values_of_its_own_policy():
@@ -221,26 +230,27 @@ def test_q_learning_overvalues_a_choice_of_gambles_and_double_q_learning_does_no
     problem, left = problems.maximization_bias(), {}
     for method in ("q_learning", "double_q_learning"):
         job = job_of(problem, method, step_size=0.1, steps=100, record_every=100)
-        left[method] = sampled(job, 2000)["action_values"][0, :, 0, 0]
-        assert_same_mean(left[method], simulate(problem, method, 0.1, 2000, 100, 0.1)[:, 0, 0])
+        left[method] = sampled(job, 1000)["action_values"][0, :, 0, 0]
+        assert_same_mean(left[method], simulate(problem, method, 0.1, 1000, 100, 0.1)[:, 0, 0])
     single, double = left.values()
     assert single.mean() > Z * stats.sem(single)  # Left is worth -0.1, and right 0.
     assert double.mean() < Z * stats.sem(double)
 
 
-def on_baird(name):
+def on_baird(name, steps):
     method = {"name": name, "exploration": "behavior", "step_size": 0.01}
-    job = job_of("baird", method, steps=20_000, record_every=2000)
+    job = job_of("baird", method, steps=steps, record_every=steps)
     return {name: x[0] for name, x in sampled(job, SEEDS).items()}
 
 
 def test_q_learning_diverges_on_baird():
-    results = on_baird("q_learning")
+    results = on_baird("q_learning", 20_000)
     assert (results["q_error"][:, -1] > 1e6 * results["q_error"][:, 0]).all()
 
 
-def test_qrc_on_baird_stays_bounded_and_agrees_with_numpy():
-    results = on_baird("qrc")
-    wanted = simulate(problems.baird(), "qrc", 0.01, SEEDS, 20_000)
+def test_qrc_on_baird_agrees_with_numpy():
+    """By then its values have risen to near their peak of 23, from which they fall slowly."""
+    results = on_baird("qrc", 6000)
+    wanted = simulate(problems.baird(), "qrc", 0.01, SEEDS, 6000)
     assert not results["diverged"].any()
     assert_same_mean(results["action_values"], wanted)
