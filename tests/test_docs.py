@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 import rlfa
-from rlfa.catalogue import METHODS, PROBLEMS
+from rlfa.catalogue import METHODS_OF, PROBLEMS
 from rlfa.config.arguments import Signature
 from rlfa.config.source import read
 from rlfa.config.study import Config, parse
 
 ROOT = Path(__file__).parent.parent
+_CELL = re.compile(r"(?<!\\)\|")
 
 
 def text_of(page):
@@ -26,7 +27,7 @@ def text_of(page):
 def rows(page, heading):
     """The table whose first column has this heading: each row's cells, by its first."""
     tables = re.findall(rf"^\| {heading} \|.*\n\|-.*\n((?:\|.*\n)+)", text_of(page), re.MULTILINE)
-    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in tables[-1].splitlines()]
+    cells = [[cell.strip() for cell in _CELL.split(line)[1:-1]] for line in tables[-1].splitlines()]
     return {row[0].strip("`"): row[1:] for row in cells}
 
 
@@ -77,18 +78,22 @@ def test_the_tutorial_runs_and_gives_its_figures(follow):
     assert found == {cap: row[0] for cap, row in rows("docs/tutorial.md", "`cap`").items()}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/control.md"])
 def test_a_pages_python_runs(page, follow):
     follow(page, "python")
 
 
 def test_the_example_configs_are_accepted(follow):
     follow("docs/config.md", "python", "yaml")
+    follow("docs/control.md", "yaml")
 
 
-def test_the_table_of_methods_has_every_method_and_setting():
-    found = {name: quoted(row[1]) for name, row in rows("docs/methods.md", "Name").items()}
-    makers = {name: getattr(rlfa.rules, entry.attribute) for name, entry in METHODS.items()}
+@pytest.mark.parametrize(("page", "task"), [("methods", "prediction"), ("control", "control")])
+def test_the_table_of_methods_has_every_method_and_setting(page, task):
+    found = {name: quoted(row[1]) for name, row in rows(f"docs/{page}.md", "Name").items()}
+    makers = {
+        name: getattr(rlfa.rules, entry.attribute) for name, entry in METHODS_OF[task].items()
+    }
     assert found == {name: set(Signature(make).defaults) for name, make in makers.items()}
 
 
