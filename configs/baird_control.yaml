@@ -1,7 +1,7 @@
 # With approximation and off-policy data, Q-learning can diverge.
 #
 # Each action has its own copy of Baird's features, and every true value is 0. Q-learning's values
-# grow without bound. Those of QRC and of residual gradients stay bounded.
+# grow without bound. Those of QRC and of residual gradients stay bounded, and fall very slowly.
 task: control
 problem: baird
 methods:

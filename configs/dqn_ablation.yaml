@@ -1,6 +1,8 @@
 # DQN with and without replay and the target network.
 #
-# Without replay an update uses one transition, not 64, so each method tries two step sizes.
+# Without replay an update uses one transition, not 64, so each method tries two step sizes. Replay
+# makes learning start much sooner. With replay, the target network lets the large step size work.
+# CartPole is easy enough that Q-learning with neither gets there in the end.
 task: control
 problem: cartpole
 approximator: {mlp: [64, 64]}

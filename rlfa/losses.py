@@ -237,6 +237,7 @@ def double_q_learning_loss(
     """
     _check_rows(q_tm1, q_t_value=q_t_value, q_t_selector=q_t_selector)
     greedy = epsilon_greedy(jnp.asarray(q_t_selector) * 1.0, 0)
+    greedy = jnp.where(jnp.isnan(q_t_selector), jnp.nan, greedy)  # Under `jit` it would be 0.
     return _action_loss(q_tm1, a_tm1, r_t, discount_t, expected(q_t_value, greedy))
 
 

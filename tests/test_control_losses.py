@@ -116,7 +116,7 @@ def test_whatever_follows_the_end_is_ignored(name, junk):
 @each_loss
 def test_a_nan_before_the_end_is_not_hidden(name):
     args = draw(name)
-    for key in (key for key in LOSSES[name][1] if key not in ("a_t", "q_t_selector")):
+    for key in (key for key in LOSSES[name][1] if key != "a_t"):
         value, _ = WITH_GRADIENTS[name](args | {key: np.full_like(args[key], np.nan)})
         assert_array_equal(np.isnan(value), args["discount_t"] != 0, err_msg=key)
 

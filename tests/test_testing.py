@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import pytest
 
 from rlfa import Rule, rules
-from rlfa.catalogue import METHODS
+from rlfa.catalogue import CONTROL_METHODS, METHODS
 from rlfa.config.arguments import Signature
 from rlfa.testing import check_rule
 
 
 def built_in():
     """Each method at its defaults and, if it can keep a trace, with one."""
-    for name, entry in METHODS.items():
+    for name, entry in (METHODS | CONTROL_METHODS).items():
         make = getattr(rules, entry.attribute)
         yield pytest.param(make(), id=name)
         signature = Signature(make)

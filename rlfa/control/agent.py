@@ -3,9 +3,12 @@
 import dataclasses
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from rlfa.errors import InputError, blame, under
 from rlfa.policies import epsilon_greedy, softmax
 from rlfa.settings import PyTree, Settings
 from rlfa.sweep.learner import Learner
@@ -21,6 +24,17 @@ class Exploration(Settings):
             return behavior
         policy = epsilon_greedy if self.kind == "epsilon_greedy" else softmax
         return policy(q, jnp.asarray(_now(self.amount, step, visits), q.dtype))
+
+    def check(self, steps: int) -> None:
+        """Refuses a schedule that leaves its range within a run."""
+        if not isinstance(self.amount, Schedule):
+            return
+        key, most = ("epsilon", 1) if self.kind == "epsilon_greedy" else ("temperature", np.inf)
+        counts = np.geomspace(1, steps + 1, 200).astype(np.int32) - 1
+        with under(key), blame("the schedule fails"):
+            amounts = np.asarray(jax.vmap(self.amount.build())(counts))
+        for wrong in amounts[~((amounts >= -1e-6) & (amounts <= most + 1e-6))][:1]:
+            raise InputError(f"the schedule reaches {wrong:g}, outside 0 to {most:g}", key)
 
 
 class Replay(Settings):

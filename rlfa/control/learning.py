@@ -110,16 +110,15 @@ class Replaying(Learning):
         assert agent.replay
         memory = _stored(mind.memory, t, jax.lax.rem(step, jnp.int32(self.capacity)))
         members = jnp.arange(agent.replay.batch_size, dtype=jnp.uint32)
+        places = bits(seed, Purpose.REPLAY, step.astype(jnp.uint32), members)
+        places %= jnp.minimum(step + 1, self.capacity).astype(jnp.uint32)
+        # Drawn at every step: if `train` read the memory, XLA would copy all of it.
+        drawn = jax.tree.map(lambda x: x.at[places].get(mode="promise_in_bounds"), memory)
 
         def train(state: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
             now = mind._replace(weights=state[0])
-            places, coins = (
-                bits(seed, purpose, step.astype(jnp.uint32), members)
-                for purpose in (Purpose.REPLAY, Purpose.COIN)
-            )
-            places %= jnp.minimum(step + 1, self.capacity).astype(jnp.uint32)
-            batch = jax.tree.map(lambda x: x.at[places].get(mode="promise_in_bounds"), memory)
-            batch = jax.vmap(lambda t: self._completed(agent, now, t, step))(batch)
+            coins = bits(seed, Purpose.COIN, step.astype(jnp.uint32), members)
+            batch = jax.vmap(lambda t: self._completed(agent, now, t, step))(drawn)
             batch = batch._replace(coin=uniform(coins, t.reward.dtype), copy=_bootstrap(now))
             return self.values.batch_step(agent.at(step, None), *state, batch)
 

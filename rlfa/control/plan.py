@@ -19,7 +19,7 @@ from rlfa.models.features import MOST_ACTIVE
 from rlfa.models.problem import Problem
 from rlfa.runtime import cores
 from rlfa.sweep.contract import check_learner, check_needs
-from rlfa.sweep.job import Job, cast, size
+from rlfa.sweep.job import Job, cast, distinct, size
 from rlfa.sweep.layout import Layout, Shape, choose_layout
 from rlfa.sweep.loop import Arrays
 
@@ -63,6 +63,10 @@ class ControlJob(Job):
                 "needs independent outcomes of one action, and Gymnasium cannot redraw a step; "
                 "reusing the sample would give another algorithm"
             )
+        if agent.target_period is not None and not self._reads("copy"):
+            raise InputError("does not bootstrap from a copy of its weights", "target_period")
+        for exploration in distinct(agent.exploration):
+            exploration.check(self.options.steps)
 
     @property
     def is_table(self) -> bool:
@@ -88,12 +92,6 @@ class ControlJob(Job):
         self.check()
         agent, options, features = self.example, self.options, encoding_of(self.problem).count
         state = check_learner(features, self.approximator, agent)
-
-        def reads(field: str) -> bool:
-            return probes.reads(agent.rule, self.approximator, features, field)
-
-        if agent.target_period is not None and not reads("copy"):
-            raise InputError("does not bootstrap from a copy of its weights", "target_period")
         if agent.replay and jax.tree.leaves(state.trace):
             raise InputError("keeps a trace, so it needs a trajectory, not replay")
         learning, params = self._learning(), size(state.params)
@@ -131,11 +129,15 @@ class ControlJob(Job):
             learning,
             scoring.References.of(self.problem) if self.is_finite else None,
             agent.rule.samples,
-            commits=reads("next_action"),
+            commits=self._reads("next_action"),
             late=np.int32(options.steps * 9 // 10),
             record_weights=options.record_weights,
         )
         return cast(loop, options.precision), layout
+
+    def _reads(self, field: str) -> bool:
+        features = encoding_of(self.problem).count
+        return probes.reads(self.example.rule, self.approximator, features, field)
 
     def _world(self) -> World:
         if self.is_finite:
@@ -158,7 +160,7 @@ class ControlJob(Job):
         plain = agent.optimizer.is_plain and not (self.network or agent.replay)
         if not (plain and 0 < self._active() <= MOST_ACTIVE):
             return values
-        reaches = set(map(probes.reach, self.rules()))
+        reaches = set(map(probes.reach, distinct(agent.rule)))
         if "all" in reaches:
             return values
         return SparseValues(**vars(values), reach="rows" if "rows" in reaches else "pair")

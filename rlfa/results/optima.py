@@ -32,6 +32,11 @@ def solve_control(study: Study, case: Case) -> Solved:
         exact.append([_exact(limits, job, setting.learner) for setting in method.settings])
     entry: dict[str, Any] = {"name": case.name, "options": case.options, "task": "control"}
     entry |= _about_table(limits) if limits else _about_environment(case)
+    entry["notes"] += [
+        f"{method.label} learns nothing where its warmup is longer than the run"
+        for method in study.methods
+        if any(setting.values.get("warmup", 0) > study.config.steps for setting in method.settings)
+    ]
     entry["minima"] = {name: {"values": None, "errors": UNKNOWN} for name in ERRORS}
     entry["results"] = result_entries(study, exact)
     of_methods = [_of_method(case, row) for row in exact]

@@ -98,14 +98,6 @@ class Job:
         """A block's `variables`, from what the loop gave."""
         return results
 
-    def rules(self) -> list[Rule]:
-        """Its distinct rules, or none if their settings are being traced."""
-        leaves, structure = jax.tree.flatten(self.learners.rule)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return []
-        rows = dict.fromkeys(zip(*(np.asarray(leaf).tolist() for leaf in leaves), strict=True))
-        return [jax.tree.unflatten(structure, row) for row in rows or [()]]
-
     def in_groups(self, first: int, groups: int, lanes: int) -> Any:
         """Settings from `first` on, as leaves `[groups, lanes, 1]`. The last fills spare lanes."""
         index = np.minimum(first + np.arange(groups * lanes), self.settings - 1)
@@ -115,6 +107,15 @@ class Job:
     def in_tiles(self, seeds: Any, tiles: int, lanes: int) -> Seeds:
         """Seeds as `[tiles, lanes]`. Repeats fill spare lanes."""
         return Seeds(seeds[np.arange(tiles * lanes).reshape(tiles, lanes) % len(seeds)])
+
+
+def distinct(stacked: PyTree) -> list[PyTree]:
+    """The different settings in a tree with leaves `[settings]`, or none if they are traced."""
+    leaves, structure = jax.tree.flatten(stacked)
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        return []
+    rows = dict.fromkeys(zip(*(np.asarray(leaf).tolist() for leaf in leaves), strict=True))
+    return [jax.tree.unflatten(structure, row) for row in rows or [()]]
 
 
 def cast(tree: PyTree, dtype: str) -> PyTree:

@@ -16,7 +16,7 @@ from rlfa.models.arrays import check_size
 from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures
 from rlfa.runtime import cores
 from rlfa.sweep.contract import check_learner, check_needs
-from rlfa.sweep.job import Job, cast, size
+from rlfa.sweep.job import Job, cast, distinct, size
 from rlfa.sweep.layout import Layout, Shape, choose_layout
 from rlfa.sweep.loop import Seeds
 from rlfa.sweep.prediction import PredictionLoop
@@ -107,7 +107,7 @@ def _check_trace(job: Job) -> None:
         raise InputError("keeps a trace, so it needs a trajectory, not iid sampling")
     try:
         if job.options.sampling == "expected":
-            if not (rules := job.rules()):
+            if not (rules := distinct(job.learners.rule)):
                 raise UnavailableError("a rule with a trace cannot be checked while it is traced")
             for rule in rules:
                 check_trace(job.problem, rule)
@@ -132,4 +132,4 @@ def _can_be_sparse(job: Job) -> bool:
     single = options.sampling != "expected" and options.batch_size == 1
     if not (single and learners.optimizer.is_plain and learners.target_period is None):
         return False
-    return bool(rules := job.rules()) and all(map(works_through_values, rules))
+    return bool(rules := distinct(job.learners.rule)) and all(map(works_through_values, rules))

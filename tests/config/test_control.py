@@ -38,6 +38,12 @@ FAULTS = {
     "epsilon above 1": setting("sarsa", "epsilon", 1.5, "less than or equal to 1, not 1.5"),
     "epsilon below 0": setting("sarsa", "epsilon", -0.1, "greater than or equal to 0"),
     "epsilon NaN": setting("sarsa", "epsilon", ".nan", "finite"),
+    "epsilon that grows": setting(
+        "sarsa",
+        "epsilon",
+        "{schedule: exponential_decay, init_value: 1, decay_rate: 2, transition_steps: 9}",
+        "outside 0 to 1",
+    ),
     "one swept epsilon": (
         METHOD + "{name: sarsa, epsilon: [0, 2]}",
         f"{AT_METHOD}.epsilon.1",
@@ -134,6 +140,17 @@ def test_replay_and_the_target_network_switch_off_apart(solve):
         for settings in settings_of(solve(METHOD + method))
     ]
     assert found == [(100, 7, True), (100, False, True), (False, 7, False), (False, False, False)]
+
+
+def test_a_warmup_longer_than_the_run_is_noted(solve):
+    for warmup, noted in ((100, False), (101, True)):
+        results = solve(METHOD + f"{{name: dqn, warmup: {warmup}}}\nsteps: 100")
+        assert any("warmup" in note for note in results.summary["problems"][0]["notes"]) == noted
+
+
+def test_solve_refuses_an_unused_target_copy_as_run_does(solve):
+    with pytest.raises(rlfa.InputError, match="does not bootstrap from a copy"):
+        solve(METHOD + "{name: mc_control, target_period: 5}")
 
 
 def test_a_temperature_implies_softmax(solve):
