@@ -90,7 +90,7 @@ def control(parts: list[str], rounds: int, rejax: str | None) -> None:
     script = Path(__file__).with_name("control_baselines.py")
     contests = {
         "cliff": [("jax", CLIFF, 100_000, 20_000), ("numpy", CLIFF, 100_000, 20_000)],
-        "dqn": [("rejax", CARTPOLE, 20_000, 20_000)],
+        "dqn": [("rejax", CARTPOLE, 10_000, 10_000)],
     }
     heading("workload", "baseline", "rlfa, steps/s", "baseline, steps/s", "ratio")
     for name in parts:
