@@ -1,6 +1,7 @@
 """A config in, results out."""
 
 import collections
+import dataclasses
 import hashlib
 import os
 import time
@@ -96,7 +97,7 @@ def run(
         about = {"device": hardware.platform, "versions": versions(), "fast_path": fast}
         about |= {**totals, "blocks_reused": 0}
         _write(stage, study, plain({"format": FORMAT, "run": about, "problems": problems}))
-    return load(directory)
+    return dataclasses.replace(load(directory), _cases=study.cases)
 
 
 def _name(groups: list[netcdf.Group]) -> str:

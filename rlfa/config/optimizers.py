@@ -31,6 +31,9 @@ def amounts(name: str, value: Any, most: float | None = None) -> list[Any]:
             for key, x in schedule.items():
                 with under(key):
                     checked(amount | None if key.endswith("value") else _TYPES.get(key, Any), x)
+            if schedule["schedule"] == "power_decay":
+                with under("transition_steps"):
+                    checked(pydantic.PositiveFloat, schedule.get("transition_steps", 1))
         return schedules
 
     return swept(name, value, expand)

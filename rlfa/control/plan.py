@@ -13,7 +13,6 @@ from rlfa.control.values import SparseValues, Values
 from rlfa.control.worlds import Finite, Simulated, World
 from rlfa.errors import InputError
 from rlfa.models import encodings
-from rlfa.models.approximators import Network
 from rlfa.models.environments import Hosted, Simulator
 from rlfa.models.features import MOST_ACTIVE
 from rlfa.models.problem import Problem
@@ -35,10 +34,6 @@ class ControlJob(Job):
     @property
     def is_finite(self) -> bool:
         return isinstance(self.problem, Problem)
-
-    @property
-    def network(self) -> bool:
-        return isinstance(self.approximator.inner, Network)
 
     @property
     def multiplies_matrices(self) -> bool:

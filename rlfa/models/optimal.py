@@ -25,13 +25,29 @@ def optimal_values(problem: Problem, epsilon: float = 0) -> np.ndarray:
     """
     policy = problem.behavior
     for _ in range(100 + len(problem.states)):
-        q = action_values(problem, policy)
+        try:
+            q = action_values(problem, policy)
+        except InputError as error:
+            cause = "at discount 1 a policy can go on earning for ever, so none is optimal"
+            raise InputError(cause, "discount") from error
         finite, improved = np.where(problem.available, q, 0), epsilon_greedy(q, epsilon)
         old, new = ((x * finite).sum(axis=1) for x in (policy, improved))
         if np.all(np.abs(new - old) <= _rounding(new)):
             return q
         policy = improved
     raise InputError("policy iteration did not settle on an optimal policy")
+
+
+def can_linger(problem: Problem, taken: np.ndarray) -> np.ndarray:
+    """The states from which the actions `taken` can go on for ever, undiscounted."""
+    possible = problem.probability > 0
+    taken = taken & ~(possible & (problem.ends | (problem.discount < 1))).any(axis=-1)
+    while True:
+        states = taken.any(axis=1)
+        leaving = taken & (possible & ~states[problem.next_state]).any(axis=-1)
+        if not leaving.any():
+            return states
+        taken = taken & ~leaving
 
 
 def _rounding(values: np.ndarray) -> np.ndarray:

@@ -39,19 +39,27 @@ def curves(title: str, problem: Entry, series: list[Series]) -> Figure:
 
 
 def _returns(axes: Axes, problem: Entry, series: list[Series]) -> None:
-    means = [s.data["mean_online_return"].values for s in series]
+    means = [_bridged(s.data["mean_online_return"].values) for s in series]
     limits = [s.result["exact"].get("online_return") for s in series]
     _lines(axes, series, means, "return of an episode, mean", [x for x in limits if x is not None])
     for s, limit in zip(series, limits, strict=True):
-        with warnings.catch_warnings():  # Where no seed ends an episode, the band has a gap.
+        with warnings.catch_warnings():  # Where no seed ends an episode, there is no quantile.
             warnings.simplefilter("ignore", RuntimeWarning)
             band = np.nanquantile(s.data["online_return"][:BAND_SEEDS].values, [0.1, 0.9], axis=0)
         alpha = min(0.2, 0.5 / len(series))
-        axes.fill_between(s.data["step"].values, *band, color=s.colour, alpha=alpha, linewidth=0)
+        steps, edges = s.data["step"].values, map(_bridged, band)
+        axes.fill_between(steps, *edges, color=s.colour, alpha=alpha, linewidth=0)
         if limit is not None:
             axes.axhline(limit, color=s.colour, **_DASHED)
     if not np.isfinite(means).any():
         _say(axes, "no episode ended")
+
+
+def _bridged(line: np.ndarray) -> np.ndarray:
+    """Joins the points on either side of the recordings in which no episode ended."""
+    if not (known := np.flatnonzero(~np.isnan(line))).size:
+        return line
+    return np.interp(np.arange(len(line)), known, line[known], left=np.nan, right=np.nan)
 
 
 def _greedy(axes: Axes, problem: Entry, series: list[Series]) -> None:

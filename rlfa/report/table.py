@@ -22,6 +22,7 @@ _PATHS = {
 _COUNTS = {
     "endless": "{:,} seeds' greedy policies never end the episode, and rank last",
     "overflows": "an episode outgrew episode_buffer {:,} times, and its return was bootstrapped",
+    "idle": "{:,} seeds finished no episode, and so learned nothing",
 }
 
 
@@ -88,7 +89,8 @@ def _returns(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) ->
     headings = [f"{key.replace('_', _BREAK)}\n{side}" for key, side in columns]
     table = _table(["method", ""], headings + ["diverged\nseeds", "steps\na second"] * sampled)
     if finite:
-        notes.append(f"the optimal start value is {_value(problem['start_value'])}")
+        optimal = _value(problem["start_value"])
+        notes.append(f"values are discounted and returns are not; the optimal value is {optimal}")
     notes.append(_PATHS[problem["path"]])
     for name, result in rows:
         cells = [_value(result[side].get(key)) for key, side in columns]

@@ -1,8 +1,10 @@
 """The exact references of one problem in a study of control."""
 
+import math
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from rlfa.config.problems import Case
 from rlfa.config.study import Study
@@ -13,7 +15,7 @@ from rlfa.errors import UnavailableError
 from rlfa.exact.objectives import ERRORS
 from rlfa.exact.policy_values import start_values
 from rlfa.models.environments import Simulator
-from rlfa.models.optimal import action_values, optimal_values
+from rlfa.models.optimal import action_values, can_linger, optimal_values
 from rlfa.models.problem import Problem
 from rlfa.policies import epsilon_greedy
 from rlfa.results.solved import Solved, Variables, result_entries
@@ -33,14 +35,19 @@ def solve_control(study: Study, case: Case) -> Solved:
     entry: dict[str, Any] = {"name": case.name, "options": case.options, "task": "control"}
     entry |= _about_table(limits) if limits else _about_environment(case)
     entry["notes"] += [
-        f"{method.label} learns nothing where its warmup is longer than the run"
+        f"{method.label} learns nothing where the run ends before its first batch"
         for method in study.methods
-        if any(setting.values.get("warmup", 0) > study.config.steps for setting in method.settings)
+        if any(_first_batch(setting.values) > study.config.steps for setting in method.settings)
     ]
     entry["minima"] = {name: {"values": None, "errors": UNKNOWN} for name in ERRORS}
     entry["results"] = result_entries(study, exact)
     of_methods = [_of_method(case, row) for row in exact]
     return Solved(entry, _of_problem(limits) if limits else {}, of_methods)
+
+
+def _first_batch(settings: dict[str, Any]) -> int:
+    every = settings.get("train_every", 1)
+    return every * max(1, math.ceil(settings.get("warmup", 0) / every))
 
 
 class _Limits:
@@ -57,7 +64,7 @@ class _Limits:
     def of(self, agent: Agent) -> tuple[np.ndarray, np.ndarray | None]:
         """The action values, and the policy that acts on them if that is constant."""
         problem, kind, amount = self.problem, agent.exploration.kind, agent.exploration.amount
-        epsilon = amount if kind == "epsilon_greedy" and isinstance(amount, int | float) else None
+        constant = isinstance(amount, int | float)
         if (learns := vars(type(agent.rule)).get("learns")) is None:
             raise UnavailableError("no general result says where this rule ends")
         if (amount == 0) or (kind == "behavior" and not _tries_all(problem)):
@@ -65,12 +72,17 @@ class _Limits:
         if (target := 0 if learns == "greedy" else vars(agent.rule).get("target_epsilon")) is None:
             if agent.replay and not isinstance(agent.rule, ExpectedSarsa):
                 raise UnavailableError("replay mixes the actions of earlier policies")
-            if (target := epsilon) is None and kind != "behavior":
+            if kind == "softmax":
+                raise UnavailableError("on-policy learning with softmax may have several limits")
+            if not constant and kind != "behavior":
                 raise UnavailableError("it learns a policy whose exploration keeps changing")
+            target = amount
         q = action_values(problem, problem.behavior) if target is None else self.best(target)
         if kind == "behavior":
             return q, problem.behavior
-        return q, None if epsilon is None else epsilon_greedy(q, epsilon)
+        if not constant:
+            return q, None
+        return q, special.softmax(q / amount, 1) if kind == "softmax" else epsilon_greedy(q, amount)
 
 
 def _tries_all(problem: Problem) -> bool:
@@ -89,8 +101,21 @@ def _exact(limits: _Limits | None, job: ControlJob, agent: Any) -> dict[str, Any
         return entry | {"status": "unavailable", "reason": str(error)}
     problem, greedy = limits.problem, epsilon_greedy(q, 0)
     online = None if acting is None else start_values(problem, acting[None], discounted=False)[0]
+    reached, notes = reachable_states(problem), []
+    if np.array_equal(q, limits.best(0)) and can_linger(problem, greedy > 0)[reached].any():
+        entry["status"], online = "marginal", None
+        notes.append(
+            "at discount 1 the best actions can go round for ever, so there are many fixed points; "
+            "shown is that of the best policy that ends"
+        )
+    elif agent.exploration.kind == "epsilon_greedy" and online is not None:
+        tied, by_chance = (greedy > 0).sum(axis=1) > 1, (problem.probability > 0).sum(axis=-1) > 1
+        if tied[reached].any() and by_chance[reached].any():
+            notes.append("the exact return shares tied actions equally; noisy estimates may not")
     if not agent.optimizer.is_plain:
-        entry["note"] = "exact results describe small plain steps, not this optimiser"
+        notes.append("exact results describe small plain steps, not this optimiser")
+    if notes:
+        entry["note"] = "; ".join(notes)
     return entry | {
         "values": q.max(axis=1),
         "action_values": q,

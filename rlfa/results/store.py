@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from rlfa.config.problems import parse_problems
+from rlfa.config.problems import Case, parse_problems
 from rlfa.config.source import read
 from rlfa.errors import InputError, unknown
 from rlfa.results.directory import CONFIG, DATA, SUMMARY
@@ -35,6 +35,7 @@ class Results:
     config: dict[str, Any] = dataclasses.field(repr=False)
     data: "xarray.DataTree | None" = dataclasses.field(default=None, repr=False)
     directory: Path | None = None
+    _cases: list[Case] | None = dataclasses.field(default=None, repr=False)  # known to `run`
 
     def policy(
         self,
@@ -52,7 +53,7 @@ class Results:
             seed: The seed's own number.
             setting: Its position among the method's settings.
             problem: Its position in the summary's `problems`.
-            network: The Flax module, if the run was given one as its approximator.
+            network: The Flax module, if the results were loaded and the run was given one.
         """
         if self.data is None or self.config["task"] != "control":
             raise InputError("only a run with `task: control` learns a policy")
@@ -65,10 +66,19 @@ class Results:
         for axis, value in (("setting", setting), ("seed", seed)):
             if value not in weights[axis].values:
                 raise InputError(f"the run has no {axis} {value!r}", axis)
+        cases = self._cases if self._cases and network is None else self._rebuilt(network)
+        return Policy(cases[problem], weights.sel(setting=setting, seed=seed).values, seed)
+
+    def _rebuilt(self, network: Any) -> list[Case]:
         config = read(self.config).data
         approximator = config["approximator"] if network is None else network
-        case = parse_problems(config["problem"], approximator, "control")[problem]
-        return Policy(case, weights.sel(setting=setting, seed=seed).values, seed)
+        try:
+            return parse_problems(config["problem"], approximator, "control")
+        except InputError as error:
+            raise InputError(
+                f"cannot rebuild what the run used ({error!s:.120}). Pass a Flax module as "
+                "`network`; with a Problem object, use the Results that `run` returned"
+            ) from error
 
 
 def load(directory: str | os.PathLike[str]) -> Results:

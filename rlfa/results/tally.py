@@ -91,6 +91,7 @@ class ControlTally(Tally):
             terms[mean] = np.where(block[count], block[mean], 0) * block[count]
         if "overflows" in block:
             terms["overflows"] = block["overflows"]
+            terms["idle"] = ~block["episodes"].any(axis=-1) & (block["overflows"] == 0)
         if (q := block.get("action_values")) is not None:
             self._add_values(settings, q.max(axis=-1), block["diverged"])
             terms["action_values"] = np.where(block["diverged"][..., None, None], np.nan, q)
@@ -115,7 +116,8 @@ class ControlTally(Tally):
             entry["greedy_value"] = np.median(np.concatenate(self._greedy[setting]))
             entry["action_values"] = sums["action_values"] / seeds
             entry["q_error"] = sums["q_error"][-1] / seeds
-        return entry | {name: int(sums[name]) for name in ("endless", "overflows") if name in sums}
+        counts = (name for name in ("endless", "overflows", "idle") if name in sums)
+        return entry | {name: int(sums[name]) for name in counts}
 
 
 def _ratio(total: Any, count: Any) -> Any:

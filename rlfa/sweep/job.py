@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from rlfa.errors import InputError
+from rlfa.models.approximators import Network
 from rlfa.models.environments import Environment
 from rlfa.models.problem import Problem
 from rlfa.rule import Rule
@@ -71,6 +72,10 @@ class Job:
     @property
     def is_random(self) -> bool:
         return True
+
+    @property
+    def network(self) -> bool:
+        return isinstance(getattr(self.approximator, "inner", self.approximator), Network)
 
     @property
     def multiplies_matrices(self) -> bool:

@@ -11,7 +11,6 @@ from rlfa.exact.flow import check_trace
 from rlfa.exact.objectives import ERRORS, Objectives, projection_of
 from rlfa.exact.probes import works_through_values
 from rlfa.models import chains
-from rlfa.models.approximators import Network
 from rlfa.models.arrays import check_size
 from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures
 from rlfa.runtime import cores
@@ -27,10 +26,6 @@ MAX_STATE = 10_000_000
 
 
 class PredictionJob(Job):
-    @property
-    def network(self) -> bool:
-        return isinstance(self.approximator, Network)
-
     @property
     def is_random(self) -> bool:
         return bool(

@@ -145,7 +145,10 @@ def test_replay_and_the_target_network_switch_off_apart(solve):
 def test_a_warmup_longer_than_the_run_is_noted(solve):
     for warmup, noted in ((100, False), (101, True)):
         results = solve(METHOD + f"{{name: dqn, warmup: {warmup}}}\nsteps: 100")
-        assert any("warmup" in note for note in results.summary["problems"][0]["notes"]) == noted
+        assert (
+            any("learns nothing" in note for note in results.summary["problems"][0]["notes"])
+            == noted
+        )
 
 
 def test_solve_refuses_an_unused_target_copy_as_run_does(solve):

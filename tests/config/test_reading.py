@@ -163,6 +163,13 @@ def test_a_gymnasium_problem(solve, options, start_value):
     assert solved.summary["problems"][0]["start_value"] == pytest.approx(start_value, abs=5e-7)
 
 
+NO_LIMIT = {
+    "baird_control": "only for a table",
+    "glie": "keeps changing",
+    **dict.fromkeys(("dqn", "dqn_ablation", "mountain_car"), "need a table of outcomes"),
+}
+
+
 @pytest.mark.parametrize("name", shipped_configs())
 def test_every_shipped_config_solves(name):
     summary = rlfa.solve(name, overrides=["seeds=2"]).summary
@@ -170,5 +177,7 @@ def test_every_shipped_config_solves(name):
         exact = result["exact"]
         if name == "network" or (result["method"] == "proximal_gtd2" and "reason" in exact):
             assert re.search("not a network|not affine in its trace", exact["reason"])
+        elif name in NO_LIMIT and "reason" in exact:
+            assert NO_LIMIT[name] in exact["reason"]
         else:
             assert exact["status"] != "unavailable"
