@@ -47,8 +47,8 @@ def _returns(axes: Axes, problem: Entry, series: list[Series]) -> None:
             warnings.simplefilter("ignore", RuntimeWarning)
             band = np.nanquantile(s.data["online_return"][:BAND_SEEDS].values, [0.1, 0.9], axis=0)
         alpha = min(0.2, 0.5 / len(series))
-        steps, edges = s.data["step"].values, map(_bridged, band)
-        axes.fill_between(steps, *edges, color=s.colour, alpha=alpha, linewidth=0)
+        steps, (low, high) = s.data["step"].values, map(_bridged, band)
+        axes.fill_between(steps, low, high, color=s.colour, alpha=alpha, linewidth=0)
         if limit is not None:
             axes.axhline(limit, color=s.colour, **_DASHED)
     if not np.isfinite(means).any():
