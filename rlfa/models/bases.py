@@ -41,7 +41,7 @@ def tiles(problem: Problem, tiles: Count, tilings: Count = 4) -> sparse.csr_arra
         cell = np.floor(position + tiling * odd % tilings / tilings + 1e-9)
         column = np.unique(cell, axis=0, return_inverse=True)[1].ravel()
         columns.append(count + column)
-        count += column.max() + 1
+        count += int(column.max()) + 1
     rows = np.tile(np.arange(len(position)), tilings)
     return sparse.csr_array((np.ones(len(rows)), (rows, np.concatenate(columns))))
 
