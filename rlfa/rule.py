@@ -112,7 +112,7 @@ def batch_mean(function: Callable[[Transition], PyTree], batch: Transition) -> P
     return jax.tree.map(lambda x: x.mean(axis=0), each)
 
 
-def check_range(rule: Settings, name: str, most: float = float("inf")) -> None:
+def check_range(rule: Rule, name: str, most: float = float("inf")) -> None:
     """Refuses a setting outside [0, most]. A vector or a tracer is taken on trust."""
     value = getattr(rule, name)
     if isinstance(value, int | float) and not 0 <= value <= most:

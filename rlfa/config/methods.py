@@ -177,10 +177,8 @@ def _loss(reference: Any, directory: Path, task: str) -> _Kind:
         with under("samples"):
             return rules.FromLoss(function, optimizers.as_leaves(settings), checked(int, samples))
 
-    signature, extra = (
-        Signature(code.value, skip=5, typed=False),
-        ("samples",) * (task != "control"),
-    )
+    signature = Signature(code.value, skip=5, typed=False)
+    extra = () if task == "control" else ("samples",)
     return _Kind(code.name, code.reference, True, signature, make, extra)
 
 

@@ -74,8 +74,7 @@ class Learning(Settings):
         mind = self._update(agent, mind, t, step)
         # Where a time limit ends the episode, the discount has not cleared the trace.
         cut, fresh = _first(t.ends & (t.discount != 0)), agent.rule.init(agent.params(mind.weights))
-        trace = jax.tree.map(lambda x, y: jnp.where(cut, x, y), fresh[1], mind.trace)
-        return mind._replace(trace=trace)
+        return mind._replace(trace=either(cut, fresh[1], mind.trace))
 
     def _update(self, agent: Agent, mind: Mind, t: Transition, step: Array) -> Mind:
         count, visits = None, mind.visits
@@ -169,6 +168,10 @@ class Backward(Learning):
         return mind._replace(
             memory=Episode(transitions, length + 1 - count, seen, overflows + overflow)
         )
+
+
+def either(condition: Array, one: PyTree, other: PyTree) -> PyTree:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), one, other)
 
 
 def when(due: Array, function: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:

@@ -9,7 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from rlfa.control.agent import Agent
-from rlfa.control.learning import Decision, Learning, Mind
+from rlfa.control.learning import Decision, Learning, Mind, either
 from rlfa.control.scoring import References, Returns
 from rlfa.control.worlds import Outcome, World
 from rlfa.policies import taken
@@ -62,7 +62,7 @@ class ControlLoop(Loop):
             def step(i: Array, run: Run) -> Run:
                 chances = jax.tree.map(lambda x: row(x, i), drawn)
                 outcome, on = self.world.step(run.position, run.decision.action, chances.outcomes)
-                position = _either(outcome.ends[0], self.world.start(chances.restart), on)
+                position = either(outcome.ends[0], self.world.start(chances.restart), on)
                 return self.react(agent, seed, run, first + i, outcome, position, chances)
 
             with jax.named_scope(LEARNING):
@@ -139,7 +139,7 @@ class ControlLoop(Loop):
         next_obs = self.world.observe(position)
         decision = decide(mind, next_obs)
         if self.commits:
-            decision = _either(outcome.ends[0], decision, early)
+            decision = either(outcome.ends[0], decision, early)
         value = taken(self.learning.values.at(agent.rule, mind.weights, next_obs), decision.action)
         returns = run.returns.after(outcome.reward[0], outcome.ends[0], step >= self.late)
         return Run(position, decision, mind, returns, watched(run.passed, value))
@@ -188,10 +188,6 @@ def _over(function: Callable[..., PyTree], count: int, shares_agent: bool = Fals
         return jax.vmap(function)(agent, *args)
 
     return mapped
-
-
-def _either(condition: Array, one: PyTree, other: PyTree) -> PyTree:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), one, other)
 
 
 def _flat(agent: Agent, run: Run) -> Array:

@@ -1,5 +1,6 @@
 """Checks a sweep of control, and decides how it runs."""
 
+import functools
 import math
 from typing import Any
 
@@ -16,10 +17,9 @@ from rlfa.models import encodings
 from rlfa.models.environments import Hosted, Simulator
 from rlfa.models.features import MOST_ACTIVE
 from rlfa.models.problem import Problem
-from rlfa.runtime import cores
 from rlfa.sweep.contract import check_learner, check_needs
-from rlfa.sweep.job import Job, cast, distinct, size
-from rlfa.sweep.layout import Layout, Shape, choose_layout
+from rlfa.sweep.job import Job, cast, check_held, distinct, size
+from rlfa.sweep.layout import Layout
 from rlfa.sweep.loop import Arrays
 
 MAX_STATE = 100_000_000
@@ -65,9 +65,9 @@ class ControlJob(Job):
 
     @property
     def is_table(self) -> bool:
-        encoding = encoding_of(self.problem)
+        encoding = self._encoding
         ones = not isinstance(encoding, encodings.Active) or (encoding.features.value == 1).all()
-        return not self.network and self._active() == 1 and bool(ones)
+        return not self.network and self._active == 1 and bool(ones)
 
     def variables(self) -> dict[str, tuple[str, ...]]:
         curves = ["online_return", "episodes"]
@@ -85,26 +85,24 @@ class ControlJob(Job):
 
     def plan(self, seeds: int, platform: str) -> tuple[ControlLoop, Layout]:
         self.check()
-        agent, options, features = self.example, self.options, encoding_of(self.problem).count
+        agent, options, features = self.example, self.options, self._encoding.count
         state = check_learner(features, self.approximator, agent)
         if agent.replay and jax.tree.leaves(state.trace):
             raise InputError("keeps a trace, so it needs a trajectory, not replay")
         learning, params = self._learning(), size(state.params)
         observed = 1 if self.is_finite else len(self.problem.low)
         remembered = getattr(learning, "capacity", 0) * (2 * observed + 8) * agent.rule.samples
-        if (held := size(state[1:]) + params + remembered) > MAX_STATE:
-            raise InputError(f"one run holds {held:,} numbers; the limit is {MAX_STATE:,}")
+        held = size(state[1:]) + params + remembered
+        check_held(held, MAX_STATE)
 
-        work = 64 * self._active() if isinstance(learning.values, SparseValues) else 64 + 4 * params
+        work = 64 * self._active if isinstance(learning.values, SparseValues) else 64 + 4 * params
         if agent.replay:
             work *= math.ceil(agent.replay.batch_size / self.learners.replay.train_every.min())
         pairs = self.problem.available.size if self.is_finite else 0
         record = 6 + params * options.record_weights + pairs // 4
-        shape = Shape(
-            self.settings,
+        layout = self.lay_out(
             seeds,
-            options.steps,
-            options.interval(),
+            platform,
             state=held,
             reads=4,
             work=work,
@@ -112,7 +110,6 @@ class ControlJob(Job):
             scoring=pairs,
             kind="acting",
         )
-        layout = choose_layout(shape, platform, cores() if platform == "cpu" else 1)
         if isinstance(self.problem, Hosted):
             lanes = max(1, min(seeds, _HOSTED_SEEDS, MAX_STATE // held))
             layout = Layout((1, lanes), groups=1, tiles=1, chunk=1, stride=1000)
@@ -131,8 +128,7 @@ class ControlJob(Job):
         return cast(loop, options.precision), layout
 
     def _reads(self, field: str) -> bool:
-        features = encoding_of(self.problem).count
-        return probes.reads(self.example.rule, self.approximator, features, field)
+        return probes.reads(self.example.rule, self.approximator, self._encoding.count, field)
 
     def _world(self) -> World:
         if self.is_finite:
@@ -153,16 +149,21 @@ class ControlJob(Job):
         """Sparse ones if only active weights move. Momentum, Adam and a ridge move others."""
         values, agent = values_of(self.problem, self.approximator), self.learners
         plain = agent.optimizer.is_plain and not (self.network or agent.replay)
-        if not (plain and 0 < self._active() <= MOST_ACTIVE):
+        if not (plain and 0 < self._active <= MOST_ACTIVE):
             return values
         reaches = set(map(probes.reach, distinct(agent.rule)))
         if "all" in reaches:
             return values
         return SparseValues(**vars(values), reach="rows" if "rows" in reaches else "pair")
 
+    @functools.cached_property
+    def _encoding(self) -> Any:
+        return encoding_of(self.problem)
+
+    @functools.cached_property
     def _active(self) -> int:
         """How many features are active at once, or 0 if any may be."""
-        encoding = encoding_of(self.problem)
+        encoding = self._encoding
         if not hasattr(encoding, "active"):
             return 0
         obs = np.int32(0) if self.is_finite else self.problem.low
@@ -171,7 +172,7 @@ class ControlJob(Job):
     def _cells(self) -> Any:
         if self.is_finite:
             return encodings.OneHot(len(self.problem.states))
-        return self.problem.features if self._active() == 1 else None
+        return self.problem.features if self._active == 1 else None
 
 
 def encoding_of(problem: Any) -> Any:

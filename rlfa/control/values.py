@@ -13,6 +13,7 @@ from rlfa.models.approximators import ForActions, Observation
 from rlfa.rule import Rule, Transition
 from rlfa.settings import PyTree, Settings
 from rlfa.sweep.learner import Learner
+from rlfa.sweep.loop import row
 
 
 class Values(Settings):
@@ -47,7 +48,7 @@ class Values(Settings):
         return Observation(self.encoding.row(obs), self._available(obs))
 
     def _available(self, obs: Array) -> Array | None:
-        return None if self.available is None else _row(self.available, obs)
+        return None if self.available is None else row(self.available, obs)
 
     def _observed(self, t: Transition) -> Transition:
         following = jax.vmap(self._observe) if t.reward.ndim else self._observe
@@ -74,16 +75,16 @@ class SparseValues(Values):
 
         def add(w: Array, change: Array) -> Array:
             if self.reach == "pair":
-                return self._add(w, t.obs, t.action, _row(change[0], t.action)[None])
-            for obs, row in zip(visited, change, strict=True):
-                w = self._add(w, obs, jnp.int32(0), row)
+                return self._add(w, t.obs, t.action, row(change[0], t.action)[None])
+            for obs, moved in zip(visited, change, strict=True):
+                w = self._add(w, obs, jnp.int32(0), moved)
             return w
 
         return jax.tree.map(add, weights, change), trace, state
 
     def _rows(self, weights: PyTree, observations: list[Array]) -> PyTree:
         def values(w: Array, obs: Array) -> Any:
-            return sum(x * _row(w, i) for i, x in zip(*self.encoding.active(obs), strict=True))
+            return sum(x * row(w, i) for i, x in zip(*self.encoding.active(obs), strict=True))
 
         return jax.tree.map(lambda w: jnp.stack([values(w, obs) for obs in observations]), weights)
 
@@ -97,7 +98,3 @@ class SparseValues(Values):
             new = old + x * change
             w = jax.lax.dynamic_update_slice(w, new, (i, first), allow_negative_indices=False)
         return w
-
-
-def _row(table: Array, index: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)

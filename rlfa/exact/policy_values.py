@@ -42,10 +42,8 @@ def _distinct(policies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _reached(problem: Problem, discount: np.ndarray, policies: np.ndarray) -> np.ndarray:
     """`[policies, states]`: where each can get to while rewards still count."""
     states, goes_on = len(problem.states), problem.probability * discount > 0
-    rows, reached = (
-        policies.reshape(-1, policies.shape[2]),
-        np.tile(problem.start > 0, len(policies)),
-    )
+    rows = policies.reshape(-1, policies.shape[2])
+    reached = np.tile(problem.start > 0, len(policies))
     frontier = np.flatnonzero(reached)
     while frontier.size:
         source, action = np.nonzero(rows[frontier])

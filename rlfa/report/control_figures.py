@@ -18,10 +18,8 @@ _OPTIMAL: dict[str, Any] = {"linestyle": ":", "linewidth": 1.3}
 
 def curves(title: str, problem: Entry, series: list[Series]) -> Figure:
     """A panel for each measure that there is. Without ended episodes there is no return."""
-    finite, key = (
-        problem["path"] == "table",
-        {"10% to 90% of seeds": {"linewidth": 8, "alpha": 0.2}},
-    )
+    finite = problem["path"] == "table"
+    key = {"10% to 90% of seeds": {"linewidth": 8, "alpha": 0.2}}
     panels = [_returns] * (not finite or any(s.result["sampled"]["episodes"] for s in series))
     if finite:
         panels += [_greedy, _estimates, _errors]

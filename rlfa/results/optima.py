@@ -18,7 +18,7 @@ from rlfa.models.environments import Simulator
 from rlfa.models.optimal import action_values, can_linger, optimal_values
 from rlfa.models.problem import Problem
 from rlfa.policies import epsilon_greedy
-from rlfa.results.solved import Solved, Variables, result_entries
+from rlfa.results.solved import NOT_PLAIN, Solved, Variables, result_entries
 from rlfa.rules import ExpectedSarsa
 
 UNKNOWN = dict.fromkeys(ERRORS)
@@ -113,7 +113,7 @@ def _exact(limits: _Limits | None, job: ControlJob, agent: Any) -> dict[str, Any
         if tied[reached].any() and by_chance[reached].any():
             notes.append("the exact return shares tied actions equally; noisy estimates may not")
     if not agent.optimizer.is_plain:
-        notes.append("exact results describe small plain steps, not this optimiser")
+        notes.append(NOT_PLAIN)
     if notes:
         entry["note"] = "; ".join(notes)
     return entry | {

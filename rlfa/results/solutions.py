@@ -15,7 +15,7 @@ from rlfa.exact import FixedPoint
 from rlfa.exact.objectives import ERRORS
 from rlfa.models import chains
 from rlfa.models.problem import Problem
-from rlfa.results.solved import Solved, Variables, result_entries
+from rlfa.results.solved import NOT_PLAIN, Solved, Variables, result_entries
 from rlfa.settings import key_of
 from rlfa.sweep.optimizers import Schedule
 
@@ -158,7 +158,7 @@ def _exact(
     if "sums" in setting.learner.rule.needs:
         note = "least squares solves for this point, whether or not small steps would reach it"
     elif not setting.learner.optimizer.is_plain and worst.status != "unavailable":
-        note = "exact results describe small plain steps, not this optimiser"
+        note = NOT_PLAIN
     extras = {
         "reason": worst.reason,
         "spectral_radius": worst.spectral_radius,

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from rlfa.config.study import Study
 
+NOT_PLAIN = "exact results describe small plain steps, not this optimiser"
+
 Variables = dict[str, tuple[tuple[str, ...], Any]]
 """Each one's axes and values, by name."""
 

@@ -12,8 +12,9 @@ from rlfa.models.approximators import Network
 from rlfa.models.environments import Environment
 from rlfa.models.problem import Problem
 from rlfa.rule import Rule
+from rlfa.runtime import cores
 from rlfa.settings import PyTree
-from rlfa.sweep.layout import Layout
+from rlfa.sweep.layout import Layout, Shape, choose_layout
 from rlfa.sweep.loop import Arrays, Loop, Seeds
 from rlfa.sweep.streams import Sampling, default_sampling
 
@@ -94,6 +95,11 @@ class Job:
     def plan(self, seeds: int, platform: str) -> tuple[Loop, Layout]:
         raise NotImplementedError
 
+    def lay_out(self, seeds: int, platform: str, **run: Any) -> Layout:
+        """`run` holds the fields of `Shape` that describe one run."""
+        shape = Shape(self.settings, seeds, self.options.steps, self.options.interval(), **run)
+        return choose_layout(shape, platform, cores() if platform == "cpu" else 1)
+
     def variables(self) -> dict[str, tuple[str, ...]]:
         """The names of a run's results, and their axes."""
         history = {"weight_history": ("step", "weight")} if self.options.record_weights else {}
@@ -129,6 +135,11 @@ def cast(tree: PyTree, dtype: str) -> PyTree:
         return x.astype(dtype) if x.dtype.kind == "f" else x
 
     return jax.tree.map(convert, tree)
+
+
+def check_held(held: int, most: int) -> None:
+    if held > most:
+        raise InputError(f"one run holds {held:,} numbers; the limit is {most:,}")
 
 
 def size(tree: PyTree) -> int:

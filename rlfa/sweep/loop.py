@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from rlfa.settings import PyTree, Settings
@@ -100,7 +99,5 @@ def advance_tiles(
 
 
 def row(x: Any, index: Array) -> Any:
-    """One step's share of what was drawn for a chunk."""
-    if isinstance(x, np.ndarray):  # the same at every step
-        return x[0]
+    """`x[index]`, for an index that is not negative."""
     return jax.lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)

@@ -13,10 +13,9 @@ from rlfa.exact.probes import works_through_values
 from rlfa.models import chains
 from rlfa.models.arrays import check_size
 from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures
-from rlfa.runtime import cores
 from rlfa.sweep.contract import check_learner, check_needs
-from rlfa.sweep.job import Job, cast, distinct, size
-from rlfa.sweep.layout import Layout, Shape, choose_layout
+from rlfa.sweep.job import Job, cast, check_held, distinct, size
+from rlfa.sweep.layout import Layout
 from rlfa.sweep.loop import Seeds
 from rlfa.sweep.prediction import PredictionLoop
 from rlfa.sweep.streams import make_stream
@@ -68,8 +67,7 @@ class PredictionJob(Job):
         if jax.tree.leaves(state.trace):
             _check_trace(self)
         held = size((state.weights, jax.eval_shape(stream.carried, state.trace), state.others))
-        if held > MAX_STATE:
-            raise InputError(f"one run holds {held:,} numbers; the limit is {MAX_STATE:,}")
+        check_held(held, MAX_STATE)
 
         features, params = _features(self), size(state.params)
         is_sparse = (
@@ -77,11 +75,9 @@ class PredictionJob(Job):
         )
         reads = stream.draws * (features.index.shape[1] if is_sparse else count)
         record = len(ERRORS) + params * options.record_weights
-        shape = Shape(
-            self.settings,
+        layout = self.lay_out(
             seeds,
-            options.steps,
-            options.interval(),
+            platform,
             state=held,
             reads=reads,
             work=reads + (64 if is_sparse else held),
@@ -89,7 +85,6 @@ class PredictionJob(Job):
             scoring=np.count_nonzero(problem.probability) + states * (self.network * params or 1),
             kind="sparse" if is_sparse else "narrow" if self.network or count <= 32 else "wide",
         )
-        layout = choose_layout(shape, platform, cores() if platform == "cpu" else 1)
         parts = stream, Objectives.of(problem), features, self.approximator, is_sparse
         loop = PredictionLoop(
             layout.lanes, layout.groups, layout.chunk, *parts, options.record_weights

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rlfa.exact.objectives import ERRORS, Objectives
@@ -71,7 +72,10 @@ class PredictionLoop(Loop):
 
         def group(learner: Learner, run: Run) -> Run:
             def body(i: Array, run: Run) -> Run:
-                now = jax.tree.map(lambda x: row(x, i), drawn)
+                # A NumPy array is the same at every step.
+                now = jax.tree.map(
+                    lambda x: x[0] if isinstance(x, np.ndarray) else row(x, i), drawn
+                )
                 return spread(step(learner, run, now), self.lanes)
 
             with jax.named_scope(LEARNING):

@@ -170,7 +170,7 @@ def test_the_layout_for_a_gpu_gives_the_same_results(usual, monkeypatch):
         chosen.append(layout.choose_layout(shape, "gpu", 1))
         return chosen[-1]
 
-    monkeypatch.setattr(plan, "choose_layout", for_gpu)
+    monkeypatch.setattr("rlfa.sweep.job.choose_layout", for_gpu)
     wide = on_lake()
     assert [x.lanes for x in chosen] == [(4, SEEDS)]
     for name, wanted in usual.items():

@@ -100,7 +100,7 @@ def test_the_layout_for_a_gpu_gives_the_same_results(usual, monkeypatch):
         asked.append(shape)
         return layout.choose_layout(shape, "gpu", 1)
 
-    monkeypatch.setattr(importlib.import_module("rlfa.sweep.plan"), "choose_layout", for_gpu)
+    monkeypatch.setattr(importlib.import_module("rlfa.sweep.job"), "choose_layout", for_gpu)
     assert_same_to_rounding(walk(seeds=40).weights, usual.weights[:, :40])
     assert asked
 
