@@ -2,8 +2,8 @@
 
     python benchmarks/run.py [--rounds N] [--rejax PYTHON] [PART ...]
 
-A part is a workload's name, `cliff`, `dqn`, `memory`, `scaling`, `sparse`, `solve` or `study`.
-Every program runs alone in a new process.
+A part is a workload's name, `cliff`, `dqn`, `memory`, `scaling`, `sparse`, `solve`, `study`
+or `logs`. Every program runs alone in a new process.
 """
 
 import argparse
@@ -148,6 +148,25 @@ def solving() -> None:
         row(problem, method, f"{run['wall']:.1f}", f"{run['megabytes']:.0f}")
 
 
+def evaluating() -> None:
+    heading("`rlfa evaluate`", "rows", "whole command, s", "peak MB")
+    with tempfile.TemporaryDirectory() as folder:
+
+        def evaluate(name: str, path: Path, rows: int) -> None:
+            run = measure("-m", "rlfa", "evaluate", path, "--discount", 1, "--json")
+            row(name, f"{rows:,}", f"{run['wall']:.1f}", f"{run['megabytes']:.0f}")
+
+        for suffix, rows in (("csv", 1e6), ("parquet", 1e6), ("jsonl", 1e6), ("csv", 1e7)):
+            path = Path(folder, f"{rows}.{suffix}")
+            arguments = "random_walk", "--episodes", int(rows / 9), "--out", path, "--json"
+            evaluate(suffix, path, measure("-m", "rlfa", "collect", *arguments)["rows"])
+        with (path := Path(folder, "long.csv")).open("w") as file:
+            print("episode,action,reward,behavior_prob,target_prob", file=file)
+            for i in range(10**6):
+                print(f"{max(0, i - 900_000)},0,{i % 7},0.5,0.5", file=file)
+        evaluate("one long episode among 99,999", path, 10**6)
+
+
 def heading(*cells: str) -> None:
     print()
     row(*cells)
@@ -159,7 +178,7 @@ def row(*cells: str) -> None:
 
 
 def main() -> None:
-    known = [*WORKLOADS, "cliff", "dqn", "memory", "scaling", "sparse", "solve", "study"]
+    known = [*WORKLOADS, "cliff", "dqn", "memory", "scaling", "sparse", "solve", "study", "logs"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3, help="pairs of runs for each ratio")
@@ -192,6 +211,8 @@ def main() -> None:
         solving()
     if "study" in parts:
         costs("config", {"collision_study": "collision_study"})
+    if "logs" in parts:
+        evaluating()
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlfa import exact, losses, problems, rules, sweep, testing
+    from rlfa import estimators, exact, losses, problems, rules, sweep, testing
+    from rlfa.collection import collect
     from rlfa.errors import InputError, UnavailableError
     from rlfa.experiment import run, solve
+    from rlfa.logs.evaluation import evaluate
     from rlfa.models.problem import Problem
     from rlfa.results.store import Results, load
     from rlfa.rule import Rule, Transition
@@ -22,7 +24,10 @@ __all__ = [
     "Rule",
     "Transition",
     "UnavailableError",
+    "collect",
     "configure",
+    "estimators",
+    "evaluate",
     "exact",
     "load",
     "losses",
@@ -41,7 +46,9 @@ _HOMES = {
     "Rule": "rule",
     "Transition": "rule",
     "UnavailableError": "errors",
+    "collect": "collection",
     "configure": "runtime",
+    "evaluate": "logs.evaluation",
     "load": "results.store",
     "run": "experiment",
     "solve": "experiment",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Entry(NamedTuple):
-    attribute: str  # of `rlfa.problems` or `rlfa.rules`
+    attribute: str  # of `rlfa.problems`, `rlfa.rules` or `rlfa.estimation.methods`
     description: str
     defaults: Mapping[str, Any] = {}  # of a control method, in place of `AGENT_DEFAULTS`
 
@@ -23,6 +23,8 @@ PROBLEMS = {
     "collision": Entry("collision", "The Collision task; each seed draws its features"),
     "rooms": Entry("rooms", "Four rooms, with eight goals and a high-variance form"),
     "random_mdp": Entry("random_mdp", "A random process of any size"),
+    "infinite_variance": Entry("infinite_variance", "Ordinary importance sampling never settles"),
+    "blackjack": Entry("blackjack", "One hand, played at random, to value a policy of sticking"),
     "corridor": Entry("corridor", "Two states, for following control by hand"),
     "maximization_bias": Entry("maximization_bias", "Losing gambles whose best estimate wins"),
     "cartpole": Entry("cartpole", "CartPole-v1 in JAX; control only"),
@@ -50,6 +52,15 @@ METHODS = {
     "abtd": Entry("ABTD", "Action-dependent bootstrapping"),
     "lstd": Entry("LSTD", "Least-squares TD"),
     "emphatic_lstd": Entry("EmphaticLSTD", "Least-squares emphatic TD"),
+}
+
+ESTIMATORS = {
+    "ordinary_is": Entry("OrdinaryIS", "The mean of weighted returns; unbiased"),
+    "weighted_is": Entry("WeightedIS", "The weighted mean of returns"),
+    "per_decision_is": Entry("PerDecisionIS", "Each reward bears only the ratios before it"),
+    "weighted_per_decision_is": Entry("WeightedPerDecisionIS", "A weighted mean at each step"),
+    "first_visit_mc": Entry("FirstVisitMC", "Tables of V and Q, from first visits' returns"),
+    "every_visit_mc": Entry("EveryVisitMC", "Tables of V and Q, from every visit's return"),
 }
 
 AGENT_DEFAULTS: dict[str, Any] = {
@@ -86,7 +97,7 @@ CONTROL_METHODS = {
     "double_dqn": Entry("DoubleDQN", "The network picks, and its target copy values", _DQN),
 }
 
-METHODS_OF = {"prediction": METHODS, "control": CONTROL_METHODS}
+METHODS_OF = {"prediction": METHODS | ESTIMATORS, "control": CONTROL_METHODS}
 
 
 def shipped_configs() -> dict[str, Path]:

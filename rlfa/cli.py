@@ -4,18 +4,19 @@ import contextlib
 import enum
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
 import rlfa
 from rlfa.catalogue import METHODS_OF, PROBLEMS, shipped_configs
 from rlfa.errors import InputError
-
-if TYPE_CHECKING:
-    from rlfa.results.store import Results
+from rlfa.report import table
+from rlfa.texts import to_json
 
 app = typer.Typer(
     help="Sample and solve rules for value-function approximation.",
@@ -58,16 +59,66 @@ def run(
 ) -> None:
     """Sample and solve a config, print the comparison, and write the results."""
     name = device.value if device else None
-    _show(
-        lambda: rlfa.run(config, out, overrides=overrides or (), overwrite=overwrite, device=name),
-        json,
-    )
+    with _working():
+        found = rlfa.run(config, out, overrides=overrides or (), overwrite=overwrite, device=name)
+    _print(found.summary, json, table.comparison(found.summary, found.directory))
 
 
 @app.command()
 def solve(config: Config, overrides: Overrides = None, json: Json = False) -> None:
     """Print the exact results of a config. Nothing is sampled or written."""
-    _show(lambda: rlfa.solve(config, overrides=overrides or ()), json)
+    with _working():
+        summary = rlfa.solve(config, overrides=overrides or ()).summary
+    _print(summary, json, table.comparison(summary))
+
+
+@app.command()
+def collect(
+    config: Config,
+    episodes: Annotated[int, typer.Option(metavar="N", help="How many episodes.")],
+    out: Annotated[Path, typer.Option(metavar="LOG", help="A .csv, .parquet or .jsonl file.")],
+    seed: Annotated[int | None, typer.Option(help="By default, the config's first.")] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Truncate each episode after this many.")
+    ] = None,
+    overrides: Overrides = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace LOG.")] = False,
+    json: Json = False,
+) -> None:
+    """Write a log of the behaviour policy on a config's problem."""
+    with _working():
+        about = rlfa.collect(
+            config,
+            episodes,
+            out,
+            seed=seed,
+            max_steps=max_steps,
+            overrides=overrides or (),
+            overwrite=overwrite,
+        )
+    _print(about, json, table.collection(about, out))
+
+
+@app.command()
+def evaluate(
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="CSV, Parquet or JSON Lines.")],
+    discount: Annotated[str, typer.Option(metavar="G", help="From 0 to 1.")],
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=NAME", help="The log's name for a column, as in reward=clicks."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Estimate the target policy's value from a log, with bootstrap intervals."""
+    with _working():
+        for wrong in (pair for pair in column or () if "=" not in pair):
+            raise InputError(f"needs KEY=NAME, not {wrong!r}", source="--column")
+        try:
+            number = float(Fraction(discount))
+        except (ValueError, ArithmeticError):
+            raise InputError(f"{discount!r} is not a number", source="--discount") from None
+        found = rlfa.evaluate(log, number, columns=dict(x.split("=", 1) for x in column or ()))
+    _print(found, json, table.evaluation(found))
 
 
 @app.command("list")
@@ -84,29 +135,26 @@ def list_names() -> None:
     for task, methods in METHODS_OF.items():
         sections[f"Methods for {task}"] = {name: x.description for name, x in methods.items()}
     for title, entries in sections.items():
-        print(title, *(f"  {name:22} {text}" for name, text in entries.items()), sep="\n")
+        print(title, *(f"  {name:24} {text}" for name, text in entries.items()), sep="\n")
 
 
-def _show(work: Callable[[], "Results"], json: bool) -> None:
+@contextlib.contextmanager
+def _working() -> Iterator[None]:
+    """Sets the process up, and turns an expected failure into a message and an exit status."""
     rlfa.configure()
     gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
     try:
         with contextlib.redirect_stdout(sys.stderr):  # A user's own code may print.
-            results = work()
+            yield
     except (InputError, OSError) as error:
         print(f"rlfa: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
 
-    from rich.console import Console
 
-    from rlfa.report import table
-    from rlfa.results.summary import to_json
-
+def _print(content: dict[str, Any], json: bool, parts: Iterable[Any]) -> None:
     if json:
-        print(to_json(results.summary))
+        print(to_json(content))
         return
-    console = Console(highlight=False)
-    for part in table.comparison(results.summary):
-        console.print(part, width=80)
-    if results.directory:
-        console.print(table.footer(results.summary, results.directory), soft_wrap=True)
+    console = Console(highlight=False, markup=False, emoji=False)
+    for part in parts:
+        console.print(part, width=80, soft_wrap=isinstance(part, str))

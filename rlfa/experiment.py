@@ -25,10 +25,11 @@ from rlfa.results.optima import solve_control
 from rlfa.results.solutions import solve_prediction
 from rlfa.results.solved import Solved
 from rlfa.results.store import Results, load, open_data, write_config
-from rlfa.results.summary import FORMAT, plain, to_json, versions
-from rlfa.results.tally import ControlTally, PredictionTally
+from rlfa.results.summary import FORMAT, plain, versions
+from rlfa.results.tally import tally_for
 from rlfa.runtime import cores
 from rlfa.sweep.blocks import Sweep, find_device
+from rlfa.texts import to_json
 
 _Parts = list[tuple[np.ndarray, Sweep]]
 """A method's settings, as one sweep for each structure among them, with their positions."""
@@ -137,9 +138,7 @@ def _sample(
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Runs one method into the file. Returns each setting's `sampled` entry, and the costs."""
     settings = len(group.method.settings)
-    tally = (ControlTally if group.case.actions else PredictionTally)(
-        settings, group.job.variables()
-    )
+    tally = tally_for(group.job, settings)
     compiling = sum(sweep.compile_seconds for _, sweep in parts)
     began, blocks = time.perf_counter(), 0
     for positions, sweep in parts:

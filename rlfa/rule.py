@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from rlfa.errors import InputError
@@ -104,6 +105,12 @@ def next_values(value_fn: ValueFn, params: PyTree, t: Transition) -> Array:
     """The value of each sample's next observation."""
     several = jax.tree.leaves(t.next_obs)[0].ndim > jax.tree.leaves(t.obs)[0].ndim
     return (jax.vmap(value_fn, (None, 0)) if several else value_fn)(params, t.next_obs)
+
+
+def restarted(rule: Rule, weights: PyTree, trace: PyTree, t: Transition) -> PyTree:
+    """`trace`, or a first one if `t` is cut by a time limit, whose discount does not clear it."""
+    cut, first = (t.ends & (t.discount != 0)).ravel()[0], rule.init(rule.params(weights))[1]
+    return jax.tree.map(lambda new, old: jnp.where(cut, new, old), first, trace)
 
 
 def batch_mean(function: Callable[[Transition], PyTree], batch: Transition) -> PyTree:

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import rlfa
-from rlfa.catalogue import CONTROL_METHODS, METHODS, PROBLEMS, shipped_configs
+from rlfa.catalogue import CONTROL_METHODS, ESTIMATORS, METHODS, PROBLEMS, shipped_configs
 
 
 def command(*args, cwd, python=()):
@@ -31,7 +31,7 @@ def test_help_and_list_import_nothing_heavy(tmp_path, argument, shown):
 def test_list_gives_a_line_to_each_config_problem_and_method(cli):
     lines = cli("list").stdout.splitlines()
     entries = [line.split(maxsplit=1) for line in lines if line.startswith(" ")]
-    names = [*shipped_configs(), *PROBLEMS, *METHODS, *CONTROL_METHODS]
+    names = [*shipped_configs(), *PROBLEMS, *METHODS, *ESTIMATORS, *CONTROL_METHODS]
     assert [name for name, _ in entries] == names
 
 

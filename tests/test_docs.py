@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 import rlfa
-from rlfa.catalogue import METHODS_OF, PROBLEMS
+from rlfa.catalogue import CONTROL_METHODS, ESTIMATORS, METHODS, PROBLEMS
 from rlfa.config.arguments import Signature
 from rlfa.config.source import read
 from rlfa.config.study import Config, parse
+from rlfa.estimation import methods
 
 ROOT = Path(__file__).parent.parent
 _CELL = re.compile(r"(?<!\\)\|")
@@ -78,7 +79,9 @@ def test_the_tutorial_runs_and_gives_its_figures(follow):
     assert found == {cap: row[0] for cap, row in rows("docs/tutorial.md", "`cap`").items()}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/control.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/control.md", "docs/importance_sampling.md"]
+)
 def test_a_pages_python_runs(page, follow):
     follow(page, "python")
 
@@ -86,14 +89,21 @@ def test_a_pages_python_runs(page, follow):
 def test_the_example_configs_are_accepted(follow):
     follow("docs/config.md", "python", "yaml")
     follow("docs/control.md", "yaml")
+    follow("docs/importance_sampling.md", "yaml")
+    follow("docs/logs.md", "bash", "yaml")
 
 
-@pytest.mark.parametrize(("page", "task"), [("methods", "prediction"), ("control", "control")])
-def test_the_table_of_methods_has_every_method_and_setting(page, task):
+@pytest.mark.parametrize(
+    ("page", "entries", "module"),
+    [
+        ("methods", METHODS, rlfa.rules),
+        ("control", CONTROL_METHODS, rlfa.rules),
+        ("importance_sampling", ESTIMATORS, methods),
+    ],
+)
+def test_the_table_of_methods_has_every_method_and_setting(page, entries, module):
     found = {name: quoted(row[1]) for name, row in rows(f"docs/{page}.md", "Name").items()}
-    makers = {
-        name: getattr(rlfa.rules, entry.attribute) for name, entry in METHODS_OF[task].items()
-    }
+    makers = {name: getattr(module, entry.attribute) for name, entry in entries.items()}
     assert found == {name: set(Signature(make).defaults) for name, make in makers.items()}
 
 

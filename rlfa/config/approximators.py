@@ -8,7 +8,8 @@ from rlfa.errors import InputError, unknown
 from rlfa.models import approximators, bases, encodings
 from rlfa.models.approximators import Network
 from rlfa.models.bases import Count
-from rlfa.models.problem import Problem
+from rlfa.models.environments import Environment
+from rlfa.models.log import Log
 
 
 class Approximation(NamedTuple):
@@ -21,7 +22,9 @@ class Approximation(NamedTuple):
     def applied_to(self, problem: Any) -> Any:
         if not self.basis:
             return problem
-        make = getattr(bases if isinstance(problem, Problem) else encodings, self.basis)
+        if isinstance(problem, Log) and not (self.basis == "tabular" and problem.states):
+            raise InputError("a log takes linear, mlp or, if its states have names, tabular")
+        make = getattr(encodings if isinstance(problem, Environment) else bases, self.basis)
         options = self.shown if isinstance(self.shown, dict) else {}
         return problem.with_features(make(problem, **options))
 

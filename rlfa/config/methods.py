@@ -10,11 +10,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from rlfa import rules
-from rlfa.catalogue import METHODS_OF
+from rlfa.catalogue import ESTIMATORS, METHODS_OF
 from rlfa.config import agents, optimizers, user_code
 from rlfa.config.arguments import Signature, checked, distinct, each_of, named, product, swept
 from rlfa.control.agent import Agent
 from rlfa.errors import InputError, blame, under, unknown
+from rlfa.estimation import methods as estimators
 from rlfa.rule import Rule, check_task
 from rlfa.sweep.learner import MAX_TARGET_PERIOD, Learner
 
@@ -31,7 +32,7 @@ _COMMON: dict[str, Callable[[Any], list[Any]]] = {  # the settings that any meth
 
 class Setting(NamedTuple):
     values: dict[str, Any]  # as the config gives them
-    learner: Learner
+    learner: Any  # a Learner or an Estimator
     identity: dict[str, Any]  # what decides its results
 
 
@@ -42,6 +43,10 @@ class Method:
     settings: list[Setting]
     resolved: dict[str, Any]  # its entry, with all that it inherits
 
+    @property
+    def counts_episodes(self) -> bool:
+        return isinstance(self.settings[0].learner, estimators.Estimator)
+
 
 class _Kind(NamedTuple):
     """What a method's `name`, `loss` or `rule` refers to."""
@@ -50,7 +55,7 @@ class _Kind(NamedTuple):
     reference: str
     is_own: bool  # whether the code is the user's
     signature: Signature
-    make: Callable[..., Rule]
+    make: Callable[..., Any]
     extra: tuple[str, ...] = ()  # keys that it takes beside its signature's
     steps: bool = True  # whether it takes the common settings
     defaults: Mapping[str, Any] = {}  # for those, and for an agent's
@@ -132,14 +137,15 @@ def _setting(kind: _Kind, common: Mapping[str, Any], values: dict[str, Any]) -> 
     own = {key: value for key, value in values.items() if key not in common}
     step_size, optimizer = values.get("step_size", 1), values.get("optimizer", PLAIN)
     period = values.get("target_period", kind.defaults.get("target_period")) or None
+    identity: dict[str, Any] = {"method": kind.name, "settings": kind.signature.changed(own)}
     with blame("the rule cannot be made"):
         rule = kind.make(**kind.signature.keywords(own))
+        if isinstance(rule, estimators.Estimator):
+            return Setting(values, rule, identity)
         parts = rule, optimizers.build(step_size, optimizer), period and float(period)
         learner = Learner.of(*parts)
-    identity = {
-        "method": kind.name,
+    identity |= {
         "code": kind.is_own,  # The study puts a digest in place of True.
-        "settings": kind.signature.changed(own),
         "step_size": step_size,
         "optimizer": optimizers.identity(optimizer),
         "target_period": period,
@@ -158,7 +164,7 @@ def _built_in(name: Any, directory: Path, task: str) -> _Kind:
             raise InputError(f"{name} is a method for `task: {other}`, not for {task}")
         raise unknown("method", name, METHODS_OF[task])
     entry = METHODS_OF[task][name]
-    rule = getattr(rules, entry.attribute)
+    rule = getattr(estimators if name in ESTIMATORS else rules, entry.attribute)
     steps = "sums" not in rule.needs
     return _Kind(name, name, False, Signature(rule), rule, steps=steps, defaults=entry.defaults)
 

@@ -1,9 +1,13 @@
 """The config key `problem`."""
 
+import functools
 import hashlib
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy import sparse
 
@@ -15,12 +19,18 @@ from rlfa.config.programs import network_digest
 from rlfa.errors import InputError, under, unknown
 from rlfa.models.approximators import Approximator, ForActions, Linear, Network
 from rlfa.models.environments import Environment
+from rlfa.models.log import Log
 from rlfa.models.problem import Problem
 from rlfa.problems.gym_environments import for_control
 
 MAX_PROBLEMS = 1000
 
-_TABLES = ("transitions", "start", "gymnasium")  # keys that are the problem, not options of it
+_TABLES = (
+    "transitions",
+    "start",
+    "gymnasium",
+    "log",
+)  # keys that are the problem, not options of it
 _DEFINING = (
     *("probability", "next_state", "reward", "discount", "ends", "start", "behavior", "target"),
     *("initial_weights", "interest"),
@@ -32,7 +42,7 @@ class Case(NamedTuple):
 
     name: str
     options: dict[str, Any]
-    problem: Any  # a Problem or, in control, perhaps an Environment
+    problem: Any  # a Problem, a Log or, in control, perhaps an Environment
     actions: int = 0  # how many values a state has in control
     network: Network | None = None
     network_identity: str = ""
@@ -40,7 +50,7 @@ class Case(NamedTuple):
     @property
     def features(self) -> int:
         features = self.problem.features
-        return features.shape[1] if isinstance(self.problem, Problem) else features.count
+        return features.count if isinstance(self.problem, Environment) else features.shape[1]
 
     @property
     def approximator(self) -> Approximator:
@@ -62,7 +72,7 @@ def parse_problems(entries: Any, approximator: Any, task: str) -> list[Case]:
 
 
 def _for(task: str, case: Case) -> Case:
-    is_finite = isinstance(case.problem, Problem)
+    is_finite = not isinstance(case.problem, Environment)
     if task == "control":
         actions = case.problem.actions
         return case._replace(actions=len(actions) if is_finite else actions)
@@ -85,12 +95,16 @@ def _check_count(count: int) -> None:
         raise InputError(f"sweeps {count:,} problems; the limit is {MAX_PROBLEMS:,}")
 
 
-def digest(problem: Problem | Environment) -> str:
+def digest(problem: Any) -> str:
     """Identifies a problem by its numbers, however the config spells them."""
     if isinstance(problem, Environment):
         return hashlib.sha256(problem.identity().encode()).hexdigest()
     features = sparse.coo_array(problem.features)
-    arrays = [*features.coords, features.data, *(getattr(problem, name) for name in _DEFINING)]
+    arrays = [*features.coords, features.data]
+    if isinstance(problem, Log):
+        arrays += [*jax.tree.leaves(problem.rows), problem.initial_weights]
+    else:
+        arrays += [getattr(problem, name) for name in _DEFINING]
     if problem.draw_features:
         arrays += [problem.for_seed(seed).features for seed in range(8)]
     arrays += [problem.visits] if problem.has_own_weighting else []
@@ -112,12 +126,34 @@ def _parse(entry: Any, task: str) -> list[Case]:
     _check_count(len(combinations))
     return [
         Case(
-            name or values["gymnasium"],
+            name or values.get("gymnasium") or _log_name(values["log"]),
             {key: value for key, value in values.items() if key not in _TABLES},
             make(**values),
         )
         for values in combinations
     ]
+
+
+def _log_name(log: Any) -> str:
+    return Path(log).name.partition(".")[0] or "log" if isinstance(log, str) else "log"
+
+
+def located(entry: Any, directory: Path) -> Any:
+    """`problem`, with the path of each log made absolute."""
+
+    def locate(log: Any) -> Any:
+        if isinstance(log, list):
+            return list(map(locate, log))
+        is_path = isinstance(log, str | os.PathLike)
+        return str((directory / Path(log).expanduser()).absolute()) if is_path else log
+
+    if isinstance(entry, list):
+        return [located(item, directory) for item in entry]
+    return (
+        entry | {"log": locate(entry["log"])}
+        if isinstance(entry, dict) and "log" in entry
+        else entry
+    )
 
 
 def _maker(entry: dict[str, Any], task: str) -> tuple[str, Callable[..., Any]]:
@@ -126,13 +162,19 @@ def _maker(entry: dict[str, Any], task: str) -> tuple[str, Callable[..., Any]]:
         name = checked(str, entry.get("name", ""))
     if "gymnasium" in entry:
         return name, for_control if task == "control" else problems.from_gymnasium
+    if "log" in entry:
+        from rlfa.logs.problems import from_log  # DuckDB is slow to import.
+
+        bound = functools.partial(from_log, task)
+        bound.__annotations__ = from_log.__annotations__
+        return name, bound
     if "transitions" in entry:
         return name or "custom", problems.from_transitions
     if not name:
         for key in entry:
             if key not in Signature(problems.from_transitions):
-                raise unknown("key", key, ["name", "gymnasium", "transitions"], key)
-        raise InputError("needs one of the keys 'name', 'gymnasium' and 'transitions'")
+                raise unknown("key", key, ["name", "gymnasium", "log", "transitions"], key)
+        raise InputError("needs one of the keys 'name', 'gymnasium', 'log' and 'transitions'")
     if name not in PROBLEMS:
         raise unknown("problem", name, PROBLEMS, *["name"] * (len(entry) > 1))
     return name, getattr(problems, PROBLEMS[name].attribute)

@@ -155,6 +155,8 @@ def _plain(data: Any, is_name: bool = False) -> Any:
         return str(value) if is_name and value is not None else _number(value)
 
     def inside(key: str | int, value: Any, depth: int, is_name: bool) -> Any:
+        if key == "log" and (isinstance(value, str) or hasattr(value, "columns")):
+            return value  # a file's name, or a data frame
         with under(key):
             return convert(value, depth + 1, is_name)
 

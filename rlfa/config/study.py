@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
@@ -14,13 +13,14 @@ from pydantic import Field
 from rlfa.config import optimizers
 from rlfa.config.arguments import Signature
 from rlfa.config.methods import Method, parse_methods
-from rlfa.config.problems import Case, parse_problems
+from rlfa.config.problems import Case, located, parse_problems
 from rlfa.config.programs import rule_digest
 from rlfa.config.source import Source
 from rlfa.control.plan import ControlJob
 from rlfa.errors import InputError, under
+from rlfa.estimation.plan import EstimationJob
 from rlfa.sweep.contract import fix, fixed_leaves
-from rlfa.sweep.job import Job, Options
+from rlfa.sweep.job import MAX_STEPS, Job, Options
 from rlfa.sweep.plan import PredictionJob
 from rlfa.sweep.sampling import check_seeds
 from rlfa.sweep.streams import Sampling
@@ -28,6 +28,7 @@ from rlfa.sweep.streams import Sampling
 MAX_SEEDS = 10_000_000
 MAX_UPDATES = 10**14
 
+_COUNTS = {"steps", "episodes"}
 _Count = Annotated[int, Field(ge=1)]
 
 
@@ -41,8 +42,9 @@ class Config:
     optimizer: Any = "sgd"
     seeds: _Count | list[int] = 1000
     steps: _Count = 20_000
+    episodes: Annotated[int, Field(ge=1, le=MAX_STEPS)] = 1000
     batch_size: _Count = 1
-    record_every: _Count | None = None
+    record_every: _Count | Literal["log"] | None = None
     record_weights: bool = False
     sampling: Sampling | None = None
     approximator: Any = "linear"
@@ -61,12 +63,17 @@ class Study:
     def options(self, case: Case, method: Method) -> Options:
         """How `method` is sampled on `case`, with the defaults worked out."""
         options = Options(*(getattr(self.config, key) for key in Options._fields))
-        return options.resolved(case.problem, method.settings[0].learner.rule)
+        rule = method.settings[0].learner
+        if method.counts_episodes:
+            options = options._replace(
+                steps=self.config.episodes, record_weights=False, batch_size=1
+            )
+        return options.resolved(case.problem, getattr(rule, "rule", rule))
 
     def jobs(self, case: Case, method: Method) -> list[tuple[np.ndarray, Job]]:
         """One job for each structure among the method's settings, with their positions."""
         make: type[Job] = ControlJob if self.config.task == "control" else PredictionJob
-        jobs = []
+        make, jobs = EstimationJob if method.counts_episodes else make, []
         for positions in _by_structure(method):
             learners = (method.settings[i].learner for i in positions)
             stacked = jax.tree.map(lambda *leaves: np.array(leaves), *learners)
@@ -78,22 +85,27 @@ class Study:
 
     def resolved(self) -> dict[str, Any]:
         """A config that gives the same results from any directory, with no default left out."""
-        options = [self.options(case, self.methods[0]) for case in self.cases]
-        samplings = {option.sampling for option in options}
-        return vars(self.config) | {
-            "methods": [method.resolved for method in self.methods],
-            "record_every": options[0].record_every,
-            "sampling": samplings.pop() if len(samplings) == 1 else None,
-        }
+        options = [self.options(case, method) for case in self.cases for method in self.methods]
+        config = vars(self.config) | {"methods": [method.resolved for method in self.methods]}
+        for key in ("record_every", "sampling"):
+            if len(values := {getattr(option, key) for option in options}) == 1:
+                config[key] = values.pop()
+        unused = _COUNTS - _counted(self.methods)
+        return {key: value for key, value in config.items() if key not in unused}
 
 
-def parse(source: Source) -> Study:
+def parse_config(source: Source) -> Config:
+    """The top-level keys, checked."""
     signature, values = Signature(Config), {}
     signature.check_keys(source.data)
     for key, value in source.data.items():
         with under(key):
             values[key] = signature.value(key, value)
-    config = Config(**values)
+    return Config(**values | {"problem": located(values["problem"], source.directory)})
+
+
+def parse(source: Source) -> Study:
+    config = parse_config(source)
     optimizers.step_sizes(config.step_size)
     optimizers.optimizers(config.optimizer)
     count = config.seeds if isinstance(config.seeds, int) else len(config.seeds)
@@ -104,11 +116,12 @@ def parse(source: Source) -> Study:
     if config.task == "control" and config.batch_size > 1:
         inherited["batch_size"] = config.batch_size
     methods = parse_methods(config.methods, inherited, source.directory, config.task)
+    if (given := _COUNTS & source.data.keys()) and not given & (counted := _counted(methods)):
+        raise InputError(f"these methods count `{counted.pop()}` in its place", given.pop())
     cases = parse_problems(config.problem, config.approximator, config.task)
     study = Study(config, cases, methods, check_seeds(config.seeds))
-    study.options(cases[0], methods[0]).recordings()
-    settings = sum(len(method.settings) for method in methods)
-    if (updates := math.prod([len(study.cases), settings, count, config.steps])) > MAX_UPDATES:
+    steps = sum(len(m.settings) * int(study.options(cases[0], m).recordings()[-1]) for m in methods)
+    if (updates := len(cases) * count * steps) > MAX_UPDATES:
         raise InputError(
             f"{updates:.2g} updates are more than the limit of {MAX_UPDATES:.0e}", "steps"
         )
@@ -117,9 +130,14 @@ def parse(source: Source) -> Study:
             for case in cases:
                 for _, job in study.jobs(case, method):
                     job.check()
-            _make_traceable(cases[0], method)
-            _identify_code(cases[0], method)
+            if not method.counts_episodes:
+                _make_traceable(cases[0], method)
+                _identify_code(cases[0], method)
     return study
+
+
+def _counted(methods: list[Method]) -> set[str]:
+    return {"episodes" if method.counts_episodes else "steps" for method in methods}
 
 
 @contextmanager

@@ -10,10 +10,10 @@ from jax import Array
 from rlfa.control.agent import Agent
 from rlfa.control.values import Values
 from rlfa.policies import taken
-from rlfa.rule import Transition
+from rlfa.rule import Transition, restarted
 from rlfa.settings import PyTree, Settings
 from rlfa.sweep.bits import Purpose, bits, uniform
-from rlfa.sweep.loop import row
+from rlfa.sweep.loop import row, with_row
 
 
 class Mind(NamedTuple):
@@ -72,9 +72,7 @@ class Learning(Settings):
 
     def _absorb(self, agent: Agent, mind: Mind, t: Transition, step: Array, seed: Array) -> Mind:
         mind = self._update(agent, mind, t, step)
-        # Where a time limit ends the episode, the discount has not cleared the trace.
-        cut, fresh = _first(t.ends & (t.discount != 0)), agent.rule.init(agent.params(mind.weights))
-        return mind._replace(trace=either(cut, fresh[1], mind.trace))
+        return mind._replace(trace=restarted(agent.rule, mind.weights, mind.trace, t))
 
     def _update(self, agent: Agent, mind: Mind, t: Transition, step: Array) -> Mind:
         count, visits = None, mind.visits
@@ -187,19 +185,12 @@ def _bootstrap(mind: Mind) -> PyTree:
     return mind.weights if mind.copy is None else mind.copy
 
 
-def _first(x: Array) -> Array:
-    return x.ravel()[0]
-
-
 def _empty(t: Transition, capacity: int) -> Transition:
     return jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), t)
 
 
 def _stored(memory: Transition, t: Transition, place: Array) -> Transition:
-    def write(rows: Array, x: Array) -> Array:
-        return jax.lax.dynamic_update_index_in_dim(rows, x, place, 0, allow_negative_indices=False)
-
-    return jax.tree.map(write, memory, t)
+    return jax.tree.map(lambda rows, x: with_row(rows, place, x), memory, t)
 
 
 def _entry(table: Array, pair: tuple[Array, Array]) -> Array:

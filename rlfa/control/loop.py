@@ -1,6 +1,5 @@
 """The steps of control. Each function describes one run, whose arrays begin with the lanes."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from rlfa.policies import taken
 from rlfa.rule import Transition
 from rlfa.settings import PyTree
 from rlfa.sweep.bits import Purpose, bits, keys, uniform
-from rlfa.sweep.loop import LEARNING, Arrays, Loop, Tile, row
+from rlfa.sweep.loop import LEARNING, Arrays, RunByRun, Tile, row
 from rlfa.sweep.scoring import has_diverged, watched
 
 
@@ -37,10 +36,10 @@ class Run(NamedTuple):
     passed: Array  # how many steps have taken an action whose value was past the limit
 
 
-class ControlLoop(Loop):
+class ControlLoop(RunByRun):
     world: World
     learning: Learning
-    references: References | None  # on a finite problem
+    references: References | None  # on a finite problem or a log
     samples: int
     commits: bool  # whether the next action is chosen before the update, for the rule to read
     late: Any  # the first step of the last tenth
@@ -50,8 +49,7 @@ class ControlLoop(Loop):
         def begin(agent: Agent, seed: Array) -> Run:
             return self.begin(agent, seed, self.world.start(self.chances(seed, -1).restart))
 
-        seeds = jnp.broadcast_to(seeds, self.lanes)
-        return Tile(None, self.map_groups(lambda x: self.each(begin)(x, seeds), learners))
+        return Tile(None, self.each_run(begin, learners, seeds))
 
     def learn(self, learners: Agent, seeds: Array, tile: Tile, first: Array, count: Array) -> Tile:
         steps = first + jnp.arange(self.chunk, dtype=jnp.int32)
@@ -68,28 +66,20 @@ class ControlLoop(Loop):
             with jax.named_scope(LEARNING):
                 return jax.lax.fori_loop(jnp.int32(0), count, step, run)
 
-        seeds = jnp.broadcast_to(seeds, self.lanes)
-        group = lambda agent, run: self.each(walk)(agent, seeds, run)  # noqa: E731
-        return Tile(None, self.map_groups(group, learners, tile.runs))
+        return Tile(None, self.each_run(walk, learners, seeds, tile.runs))
 
-    def record(self, learner: Agent, run: Run) -> Arrays:
-        def one(agent: Agent, run: Run) -> Arrays:
-            record, (q, diverged) = run.returns.record(), self._read(agent, run)
-            if self.references:
-                record |= self.references.record(q, diverged)
-            return record | ({"weight_history": _flat(agent, run)} if self.record_weights else {})
+    def record_run(self, learner: Agent, run: Run) -> Arrays:
+        record, (q, diverged) = run.returns.record(), self._read(learner, run)
+        if self.references:
+            record |= self.references.record(q, diverged)
+        return record | ({"weight_history": _flat(learner, run)} if self.record_weights else {})
 
-        return _lanes_last(self.each(one)(learner, run))
-
-    def finish(self, learner: Agent, run: Run) -> Arrays:
-        def one(agent: Agent, run: Run) -> Arrays:
-            q, diverged = self._read(agent, run)
-            last = {"weights": _flat(agent, run), "diverged": diverged, **run.returns.finish()}
-            if (overflows := self.learning.overflows(run.mind)) is not None:
-                last["overflows"] = overflows
-            return last | ({"action_values": q} if self.references else {})
-
-        return _lanes_last(self.each(one)(learner, run))
+    def finish_run(self, learner: Agent, run: Run) -> Arrays:
+        q, diverged = self._read(learner, run)
+        last = {"weights": _flat(learner, run), "diverged": diverged, **run.returns.finish()}
+        if (overflows := self.learning.overflows(run.mind)) is not None:
+            last["overflows"] = overflows
+        return last | ({"action_values": q} if self.references else {})
 
     def chances(self, seed: Array, step: Any) -> Chances:
         def draw(purpose: Purpose, step: Any, count: int) -> Array:
@@ -115,6 +105,7 @@ class ControlLoop(Loop):
         t = self._transition(obs, Decision(step, zero), blank, step, zero)
         mind = self.learning.start(agent, params, t)
         decision = self.learning.decide(agent, mind, obs, step, self.chances(seed, -1).next_action)
+        decision = self.world.logged(position) or decision
         return Run(position, decision, mind, Returns.none(zero), zero)
 
     def react(
@@ -137,16 +128,12 @@ class ControlLoop(Loop):
         t = self._transition(obs, run.decision, outcome, early.action, coin)
         mind = self.learning.learn(agent, run.mind, t, step, seed)
         next_obs = self.world.observe(position)
-        decision = decide(mind, next_obs)
+        decision = self.world.logged(position) or decide(mind, next_obs)
         if self.commits:
             decision = either(outcome.ends[0], decision, early)
         value = taken(self.learning.values.at(agent.rule, mind.weights, next_obs), decision.action)
         returns = run.returns.after(outcome.reward[0], outcome.ends[0], step >= self.late)
         return Run(position, decision, mind, returns, watched(run.passed, value))
-
-    def each(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        """Lifts a function of an agent and of one run's arrays to `[settings, seeds, ...]`."""
-        return _over(_over(function, self.lanes[1], shares_agent=True), self.lanes[0])
 
     def _transition(
         self, obs: Array, decision: Decision, outcome: Outcome, next_action: Array, coin: Array
@@ -166,33 +153,14 @@ class ControlLoop(Loop):
         )
 
     def _read(self, agent: Agent, run: Run) -> tuple[Array, Array]:
-        """The action values of every state, or else of the present one; and whether it diverged."""
-        visited = self.world.observe(run.position)[None]
-        if self.references:
-            visited = jnp.arange(len(self.references.start), dtype=jnp.int32)
+        """The action values of the scored states, or else the present one; and if it diverged."""
+        present = self.world.observe(run.position)[None]
+        visited = self.references.states if self.references else present
         weights = run.mind.weights
         q = jax.vmap(lambda obs: self.learning.values.at(agent.rule, weights, obs))(visited)
         possible = self.references.possible(q) if self.references else q
         return q, has_diverged(weights, possible, run.passed)
 
 
-def _over(function: Callable[..., PyTree], count: int, shares_agent: bool = False) -> Any:
-    """As `vmap`. A single run gets none, and so keeps its branches and updates in place."""
-
-    def mapped(agent: Agent, *args: PyTree) -> PyTree:
-        first = jax.tree.map(lambda x: x[0], (agent, *args))
-        if count == 1:
-            return jax.tree.map(lambda x: x[None], function(*first))
-        if shares_agent:
-            return jax.vmap(lambda *args: function(first[0], *args))(*args)
-        return jax.vmap(function)(agent, *args)
-
-    return mapped
-
-
 def _flat(agent: Agent, run: Run) -> Array:
     return ravel_pytree(agent.params(run.mind.weights))[0]
-
-
-def _lanes_last(arrays: Arrays) -> Arrays:
-    return {name: jnp.moveaxis(x, (0, 1), (-2, -1)) for name, x in arrays.items()}

@@ -11,13 +11,14 @@ from rlfa.control import probes, scoring
 from rlfa.control.learning import Backward, Learning, Replaying
 from rlfa.control.loop import ControlLoop
 from rlfa.control.values import SparseValues, Values
-from rlfa.control.worlds import Finite, Simulated, World
+from rlfa.control.worlds import Finite, Logged, Simulated, World
 from rlfa.errors import InputError
 from rlfa.models import encodings
 from rlfa.models.environments import Hosted, Simulator
 from rlfa.models.features import MOST_ACTIVE
+from rlfa.models.log import Log, named_states
 from rlfa.models.problem import Problem
-from rlfa.sweep.contract import check_learner, check_needs
+from rlfa.sweep.contract import check_learner, check_needs, check_one_sample
 from rlfa.sweep.job import Job, cast, check_held, distinct, size
 from rlfa.sweep.layout import Layout
 from rlfa.sweep.loop import Arrays
@@ -29,11 +30,16 @@ _HOSTED_SEEDS = 64
 
 
 class ControlJob(Job):
-    """Its problem is a `Problem` or an `Environment`, and its learners are agents."""
+    """Its problem is a `Problem`, a `Log` or an `Environment`, and its learners are agents."""
 
     @property
     def is_finite(self) -> bool:
         return isinstance(self.problem, Problem)
+
+    @property
+    def has_states(self) -> bool:
+        """Whether an observation is a state's index."""
+        return isinstance(self.problem, Problem | Log)
 
     @property
     def multiplies_matrices(self) -> bool:
@@ -58,10 +64,21 @@ class ControlJob(Job):
                 "needs independent outcomes of one action, and Gymnasium cannot redraw a step; "
                 "reusing the sample would give another algorithm"
             )
+        if isinstance(self.problem, Log):
+            self._check_offline()
         if agent.target_period is not None and not self._reads("copy"):
             raise InputError("does not bootstrap from a copy of its weights", "target_period")
         for exploration in distinct(agent.exploration):
             exploration.check(self.options.steps)
+
+    def _check_offline(self) -> None:
+        check_one_sample(self.learners.rule)
+        acting = ("next_action", "next_probs", "behavior_prob")
+        if "backward" in self.learners.rule.needs or any(map(self._reads, acting)):
+            raise InputError(
+                "depends on the policy that acts, and in a log that is not the agent's; "
+                "use a rule with a greedy target, such as q_learning"
+            )
 
     @property
     def is_table(self) -> bool:
@@ -70,10 +87,12 @@ class ControlJob(Job):
         return not self.network and self._active == 1 and bool(ones)
 
     def variables(self) -> dict[str, tuple[str, ...]]:
+        table = {"action_values": ("state", "action")} if named_states(self.problem) else {}
+        if isinstance(self.problem, Log):
+            return {"start_estimate": ("step",), **table, **super().variables()}
         curves = ["online_return", "episodes"]
         curves += ["greedy_value", "start_estimate", "q_error"] * self.is_finite
         last = ["late_return", "late_episodes", *["overflows"] * bool(self.learners.episode_buffer)]
-        table = {"action_values": ("state", "action")} if self.is_finite else {}
         variables: dict[str, Any] = dict.fromkeys(curves, ("step",)) | dict.fromkeys(last, ())
         return variables | table | super().variables()
 
@@ -90,7 +109,7 @@ class ControlJob(Job):
         if agent.replay and jax.tree.leaves(state.trace):
             raise InputError("keeps a trace, so it needs a trajectory, not replay")
         learning, params = self._learning(), size(state.params)
-        observed = 1 if self.is_finite else len(self.problem.low)
+        observed = 1 if self.has_states else len(self.problem.low)
         remembered = getattr(learning, "capacity", 0) * (2 * observed + 8) * agent.rule.samples
         held = size(state[1:]) + params + remembered
         check_held(held, MAX_STATE)
@@ -98,7 +117,7 @@ class ControlJob(Job):
         work = 64 * self._active if isinstance(learning.values, SparseValues) else 64 + 4 * params
         if agent.replay:
             work *= math.ceil(agent.replay.batch_size / self.learners.replay.train_every.min())
-        pairs = self.problem.available.size if self.is_finite else 0
+        pairs = self.problem.available.size if self.has_states else 0
         record = 6 + params * options.record_weights + pairs // 4
         layout = self.lay_out(
             seeds,
@@ -119,7 +138,7 @@ class ControlJob(Job):
             layout.chunk,
             self._world(),
             learning,
-            scoring.References.of(self.problem) if self.is_finite else None,
+            scoring.References.of(self.problem) if self.has_states else None,
             agent.rule.samples,
             commits=self._reads("next_action"),
             late=np.int32(options.steps * 9 // 10),
@@ -133,6 +152,8 @@ class ControlJob(Job):
     def _world(self) -> World:
         if self.is_finite:
             return Finite.of(self.problem)
+        if isinstance(self.problem, Log):
+            return Logged.of(self.problem)
         return Simulated(self.problem) if isinstance(self.problem, Simulator) else World()
 
     def _learning(self) -> Learning:
@@ -166,21 +187,21 @@ class ControlJob(Job):
         encoding = self._encoding
         if not hasattr(encoding, "active"):
             return 0
-        obs = np.int32(0) if self.is_finite else self.problem.low
+        obs = np.int32(0) if self.has_states else self.problem.low
         return len(jax.eval_shape(type(encoding).active, cast(encoding, "float32"), obs)[0])
 
     def _cells(self) -> Any:
-        if self.is_finite:
-            return encodings.OneHot(len(self.problem.states))
+        if self.has_states:
+            return encodings.OneHot(len(self.problem.available))
         return self.problem.features if self._active == 1 else None
 
 
 def encoding_of(problem: Any) -> Any:
-    if isinstance(problem, Problem):
+    if isinstance(problem, Problem | Log):
         return encodings.of_states(problem.features)
     return problem.features
 
 
 def values_of(problem: Any, approximator: Any) -> Values:
-    lacking = isinstance(problem, Problem) and not problem.available.all()
+    lacking = isinstance(problem, Problem | Log) and not problem.available.all()
     return Values(approximator, encoding_of(problem), problem.available if lacking else None)

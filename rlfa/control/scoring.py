@@ -8,6 +8,7 @@ from jax import Array
 
 from rlfa.exact.policy_values import start_values
 from rlfa.models import chains
+from rlfa.models.log import Log
 from rlfa.models.optimal import optimal_values
 from rlfa.models.problem import Problem
 from rlfa.settings import Settings
@@ -52,28 +53,35 @@ def by_interval(results: Arrays) -> Arrays:
 
 
 class References(Settings):
-    """What a finite problem's action values are compared with."""
+    """The states at which a run's action values are scored, and what they are compared with."""
 
-    optimal: Any  # [states, actions], with 0 for an action that the state lacks
+    states: Any
     available: Any  # [states, actions]
-    weighting: Any  # [states, actions]: equal over the pairs that can be reached
     start: Any  # [states]
+    optimal: Any = None  # [states, actions], with 0 for an action that the state lacks
+    weighting: Any = None  # [states, actions]: equal over the pairs that can be reached
 
     @staticmethod
-    def of(problem: Problem) -> "References":
+    def of(problem: Problem | Log) -> "References":
+        """A log has no optimum. Unless its states have names, only the first ones are scored."""
+        states = np.arange(len(problem.available), dtype=np.int32)
+        if isinstance(problem, Log):
+            states = states if problem.states else states[problem.first_states > 0]
+            return References(states, problem.available[states], problem.first_states[states])
         pairs = problem.available & reachable_states(problem)[:, None]
         optimal = np.where(problem.available, optimal_values(problem), 0)
-        return References(optimal, problem.available, pairs / pairs.sum(), problem.start)
+        return References(states, problem.available, problem.start, optimal, pairs / pairs.sum())
 
     def possible(self, q: Array) -> Array:
         return jnp.where(self.available, q, 0)
 
     def record(self, q: Array, diverged: Array) -> Arrays:
         best = q.max(axis=1)
-        error = (self.weighting * (self.possible(q) - self.optimal) ** 2).sum()
-        scores = {"q_error": error, "start_estimate": (self.start * best).sum()}
+        scores = {"start_estimate": (self.start * best).sum()}
+        if self.optimal is not None:
+            scores["q_error"] = (self.weighting * (self.possible(q) - self.optimal) ** 2).sum()
         record = {name: jnp.where(diverged, jnp.inf, x) for name, x in scores.items()}
-        if len(q) <= MAX_CURVE_STATES:
+        if self.optimal is not None and len(q) <= MAX_CURVE_STATES:
             record["greedy"] = (q == best[:, None]) & ~diverged
         return record
 

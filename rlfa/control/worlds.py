@@ -1,17 +1,19 @@
-"""Where one run acts: a table of outcomes, or a simulator. Both restart after each episode."""
+"""Where one run acts: a table of outcomes, a simulator or a log. Each restarts after an episode."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rlfa.control.learning import Decision
 from rlfa.models.environments import Simulator
+from rlfa.models.log import Log, LoggedRows
 from rlfa.models.outcomes import lookup
 from rlfa.models.problem import Problem
 from rlfa.settings import PyTree, Settings
-from rlfa.sweep.bits import Choice, uniform
+from rlfa.sweep.bits import Choice, Origins, uniform
 
 
 class Outcome(NamedTuple):
@@ -37,6 +39,10 @@ class World(Settings):
     def observe(self, position: PyTree) -> Array:
         return position
 
+    def logged(self, position: PyTree) -> Decision | None:
+        """The action, where it is not the agent's to choose."""
+        return None
+
     def step(self, position: PyTree, action: Array, chances: Array) -> tuple[Outcome, PyTree]:
         """An outcome for each of `chances`, and the position that the first leads to."""
         raise NotImplementedError
@@ -47,8 +53,7 @@ class Finite(World):
 
     outcome: Choice
     tables: Outcome
-    origin: Choice
-    origins: Any
+    origins: Origins
 
     @staticmethod
     def of(problem: Problem) -> "Finite":
@@ -59,18 +64,41 @@ class Finite(World):
             for x in (chance, problem.reward, problem.discount, problem.ends, problem.next_state)
         )
         chance[~problem.available.ravel(), 0] = 1  # Only a diverged run takes such an action.
-        origins = np.flatnonzero(problem.start).astype(np.int32)
-        origin = Choice.of(problem.start[None, origins])
         by_state = Outcome._make(x.reshape(*problem.available.shape, -1) for x in tables)
-        return Finite(Choice.of(chance), by_state, origin, origins)
+        return Finite(Choice.of(chance), by_state, Origins.of(problem.start))
 
     def start(self, chances: Array) -> Array:
-        return lookup(self.origins, self.origin.pick(0, chances[0]))
+        return self.origins.pick(chances[0])
 
     def step(self, position: Array, action: Array, chances: Array) -> tuple[Outcome, Array]:
         picks = self.outcome.pick(position * self.tables.reward.shape[1] + action, chances)
         outcome = Outcome(*(lookup(table, picks) for table in self.tables))
         return outcome, outcome.next_obs[0]
+
+
+class Logged(World):
+    """The position is a row. Episodes are drawn with replacement, and replayed."""
+
+    rows: LoggedRows
+    origins: Origins
+
+    @staticmethod
+    def of(log: Log) -> "Logged":
+        return Logged(log.rows, Origins.of(log.start))
+
+    def start(self, chances: Array) -> Array:
+        return self.origins.pick(chances[0])
+
+    def observe(self, position: Array) -> Array:
+        return lookup(self.rows.state, position)
+
+    def logged(self, position: Array) -> Decision:
+        return Decision(*(lookup(x, position) for x in (self.rows.action, self.rows.behavior_prob)))
+
+    def step(self, position: Array, action: Array, chances: Array) -> tuple[Outcome, Array]:
+        rows = self.rows
+        fields = rows.reward, rows.discount, rows.ends, rows.next_state
+        return Outcome(*(lookup(x, position[None]) for x in fields)), position + 1
 
 
 class Simulated(World):

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from rlfa.errors import UnavailableError
+from rlfa.models.log import Log, experience
 from rlfa.models.outcomes import Outcomes
 from rlfa.models.problem import Problem
 from rlfa.rule import Transition
@@ -34,8 +35,8 @@ class Expectation(Settings):
     visits: Any  # [states]
 
     @staticmethod
-    def of(problem: Problem, samples: int) -> "Expectation":
-        outcomes = Outcomes.of(problem, problem.behavior)
+    def of(problem: Problem | Log, samples: int) -> "Expectation":
+        outcomes = experience(problem)
         choices = (outcomes.probability > 0).sum(axis=1) * (problem.visits > 0)
         if (total := np.sum(choices.astype(float) ** samples)) > MAX_CASES:
             raise UnavailableError(

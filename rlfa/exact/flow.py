@@ -18,9 +18,10 @@ from rlfa.exact.probes import exactly, is_affine_in_trace, works_through_values
 from rlfa.lanes import lanewise, shared, spread
 from rlfa.models.approximators import linear_value
 from rlfa.models.features import DenseFeatures, SparseFeatures
+from rlfa.models.log import truncates
 from rlfa.models.outcomes import observed
 from rlfa.models.problem import Problem
-from rlfa.rule import Rule, Transition, check_task
+from rlfa.rule import Rule, Transition, check_task, restarted
 from rlfa.runtime import CPU_COMPILER_OPTIONS, cpu_workers
 from rlfa.settings import PyTree
 
@@ -66,11 +67,11 @@ class Flow:
         self._tabulate = self._large and works_through_values(rule)
         if work > MAX_WORK and not self._tabulate:
             raise UnavailableError(f"it needs {work:.2g} operations; the limit is {MAX_WORK:.0e}")
-        table = sparse.eye_array(len(problem.states)) if self._tabulate else None
+        table = sparse.eye_array(len(problem.weighting)) if self._tabulate else None
         features = DenseFeatures.of(problem.features) if table is None else SparseFeatures.of(table)
-        self._inputs = expectation, jax.device_put(features), rule
+        self._inputs = expectation, jax.device_put(features), rule, truncates(problem)
         self._traces = jax.tree.map(
-            lambda x: np.broadcast_to(x[..., None, None], (len(problem.states), *x.shape, 1, 1)),
+            lambda x: np.broadcast_to(x[..., None, None], (len(problem.start), *x.shape, 1, 1)),
             trace,
         )
 
@@ -134,13 +135,18 @@ def _init(rule: Rule, params: Array) -> PyTree:
     return rule.init(params)
 
 
-@jax.jit(compiler_options=CPU_COMPILER_OPTIONS)
+@jax.jit(static_argnames="cuts", compiler_options=CPU_COMPILER_OPTIONS)
 def _directions(
-    expectation: Expectation, features: Any, rule: Rule, weights: PyTree, traces: PyTree
+    expectation: Expectation, features: Any, rule: Rule, cuts: bool, weights: PyTree, traces: PyTree
 ) -> tuple[PyTree, PyTree, Array]:
     """The direction at the long-run mean traces; those traces; and `_settle`'s rounds."""
+
+    def one_run(rule: Rule, weights: PyTree, trace: PyTree, t: Transition) -> PyTree:
+        direction, trace = rule.update(linear_value, weights, trace, t)
+        return direction, restarted(rule, weights, trace, t) if cuts else trace
+
     rule = shared(rule)
-    lifted = functools.partial(lanewise(lambda rule, *x: rule.update(linear_value, *x)), rule)
+    lifted = functools.partial(lanewise(one_run), rule)
 
     def update(weights: PyTree, trace: PyTree, t: Transition) -> PyTree:
         return lifted(weights, trace, observed(t, features.observe))

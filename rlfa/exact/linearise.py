@@ -9,12 +9,16 @@ import numpy as np
 from rlfa.errors import UnavailableError
 from rlfa.exact.flow import Flow
 from rlfa.exact.objectives import feature_size
+from rlfa.models.log import Log
 from rlfa.models.problem import Problem
 
 
 def value_scale(problem: Problem) -> float:
     """A rough size for weights that fit the true values."""
-    largest = max(np.abs(problem.true_values).max(), np.abs(problem.reward).max())
+    known = (
+        [problem.rows.reward] if isinstance(problem, Log) else [problem.reward, problem.true_values]
+    )
+    largest = max(np.abs(x).max() for x in known)
     return float(largest / np.sqrt(feature_size(problem) or 1))
 
 

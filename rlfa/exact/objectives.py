@@ -1,5 +1,6 @@
 """The four errors of a value function, and the weights that minimise each."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlfa.errors import UnavailableError
+from rlfa.exact.log_objectives import LogObjectives
 from rlfa.lanes import matvec
 from rlfa.models.arrays import MAX_TABLE
 from rlfa.models.features import dense
+from rlfa.models.log import Log
 from rlfa.models.outcomes import Outcomes
 from rlfa.models.problem import Problem
 from rlfa.settings import Settings
@@ -30,9 +33,20 @@ class Objectives(Settings):
 
     @staticmethod
     @functools.lru_cache(maxsize=2)
-    def of(problem: Problem) -> "Objectives":
+    def of(problem: Problem | Log) -> Any:
+        if isinstance(problem, Log):
+            return LogObjectives.of(problem, projection_of(problem))
+        return dataclasses.replace(Objectives.of_table(problem), projection=projection_of(problem))
+
+    @staticmethod
+    def of_table(problem: Problem) -> "Objectives":
+        """With a table in place of the problem's features."""
         outcomes = Outcomes.of(problem, problem.target)
-        return Objectives(problem.weighting, problem.true_values, outcomes, projection_of(problem))
+        return Objectives(problem.weighting, problem.true_values, outcomes, None)
+
+    @property
+    def terms(self) -> int:
+        return int(np.count_nonzero(self.outcomes.probability))
 
     def errors(self, values: Any) -> list[Any]:
         """The mean squares in `ERRORS`, of `[states, settings, seeds]` values in lanes."""
@@ -52,7 +66,7 @@ class Objectives(Settings):
         return [ve, be, pbe, mean((chance * delta**2).sum(1))]
 
 
-def projection_of(problem: Problem) -> np.ndarray | None:
+def projection_of(problem: Any) -> np.ndarray | None:
     """The `[rank, states, 1, 1]` matrix that takes Bellman errors to a vector whose square is PBE.
 
     It is None for a table, where PBE is BE, and NaN for features too many to factorise.
@@ -62,7 +76,7 @@ def projection_of(problem: Problem) -> np.ndarray | None:
     try:
         _check_dense(problem)
     except UnavailableError:
-        return np.full((1, len(problem.states), 1, 1), np.nan)
+        return np.full((1, len(problem.weighting), 1, 1), np.nan)
     root = np.sqrt(problem.weighting)[:, None]
     basis = np.linalg.qr(root * (problem.features @ feature_span(problem))).Q
     return (root * basis).T[..., None, None]
@@ -71,13 +85,15 @@ def projection_of(problem: Problem) -> np.ndarray | None:
 def is_table(problem: Problem) -> bool:
     """Whether each state has one feature, and has it alone."""
     rows, columns = problem.features.nonzero()
-    return np.array_equal(rows, np.arange(len(problem.states))) and len(set(columns)) == len(rows)
+    return np.array_equal(rows, np.arange(len(problem.weighting))) and len(set(columns)) == len(
+        rows
+    )
 
 
 def errors(problem: Problem, values: ArrayLike) -> dict[str, float]:
     """The mean squares `ve`, `be`, `pbe` and `tde` of one value for each state."""
     _check_fixed(problem)
-    in_lanes = np.asarray(values, np.float64).reshape(len(problem.states), 1, 1)
+    in_lanes = np.asarray(values, np.float64).reshape(len(problem.weighting), 1, 1)
     squares = Objectives.of(problem).errors(in_lanes)
     return {name: square.item() for name, square in zip(ERRORS, squares, strict=True)}
 
@@ -89,6 +105,8 @@ def minima(problem: Problem) -> dict[str, np.ndarray]:
         UnavailableError: If there are more than `MAX_WEIGHTS`.
     """
     check_solvable(problem)
+    if isinstance(problem, Log):
+        raise UnavailableError("a log has no model, so its true values, VE and BE are unknown")
     objectives, x = Objectives.of(problem), dense(problem.features)
     o, root = objectives.outcomes, np.sqrt(problem.weighting)
     # Each error is the squared length of rows @ (weights, 1).

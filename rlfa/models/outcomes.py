@@ -76,8 +76,7 @@ class Outcomes(Settings):
 
     def following(self, pick: Array, restart: Array | int) -> Array:
         """The stream's next state: the outcome's, or `restart` where it ends the episode."""
-        state = lookup(jnp.where(self.ends, -1, self.next_state), pick)
-        return jnp.where(state < 0, restart, state)
+        return self._or_restart(lookup(jnp.where(self.ends, -1, self.next_state), pick), restart)
 
     def transition(self, state: Array, picks: Array) -> Transition:
         """A transition in lanes, with states for observations.
@@ -95,6 +94,10 @@ class Outcomes(Settings):
             **drawn,
         )
         return jax.tree.map(lambda x: x[..., None, :], transition)
+
+    @staticmethod
+    def _or_restart(state: Array, restart: Array | int) -> Array:
+        return jnp.where(state < 0, restart, state)
 
     def _read(self, field: Any, index: Array) -> Any:
         """A field that is compiled in gives a NumPy array, which stays a constant in a loop."""

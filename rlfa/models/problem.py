@@ -108,7 +108,7 @@ class Problem:
         values = self.features @ self.initial_weights
         if values.any() and (self.draw_features or other.draw_features):
             raise InputError("cannot be carried over to or from drawn features", "initial_weights")
-        other.initial_weights = linalg.lsqr(other.features, values, atol=1e-14, btol=1e-14)[0]
+        other.initial_weights = nearest_weights(other.features, values)
         return other
 
     def for_seed(self, seed: int) -> Self:
@@ -154,6 +154,14 @@ class Problem:
             )
         return chains.geometric_sum(moves, (chance * self.reward).sum(axis=(1, 2)))
 
+    def episode_lengths(self) -> np.ndarray:
+        """The behaviour's expected steps to the end from each state that it reaches."""
+        restart = len(self.states)
+        if any(restart not in states for states in chains.closed_classes(self.stream, restart)):
+            raise InputError("needs episodes that end, and this problem's may go on for ever")
+        reached = 1.0 * chains.reachable(self.stream, np.arange(restart + 1) == restart)[:-1]
+        return chains.geometric_sum(sparse.diags_array(reached) @ self.stream[:-1, :-1], reached)
+
     def _place(self, index: Sequence[int]) -> str:
         names = zip(("state", "action"), (self.states, self.actions), index, strict=False)
         return ", ".join(f"{kind} {known[i]!r}" for kind, known, i in names)
@@ -191,3 +199,7 @@ class Problem:
                 "behaviour never does",
                 "behavior",
             )
+
+
+def nearest_weights(features: Any, values: np.ndarray) -> np.ndarray:
+    return linalg.lsqr(features, values, atol=1e-14, btol=1e-14)[0]

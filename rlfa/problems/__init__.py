@@ -14,6 +14,7 @@ from rlfa.problems.examples import (
     unlearnable_be,
 )
 from rlfa.problems.gym_tables import from_gymnasium
+from rlfa.problems.monte_carlo import blackjack, infinite_variance
 from rlfa.problems.rows import from_transitions
 
 __all__ = [
@@ -22,12 +23,14 @@ __all__ = [
     "a_split_off_policy",
     "acrobot",
     "baird",
+    "blackjack",
     "boyan",
     "cartpole",
     "collision",
     "corridor",
     "from_gymnasium",
     "from_transitions",
+    "infinite_variance",
     "maximization_bias",
     "mountain_car",
     "random_mdp",

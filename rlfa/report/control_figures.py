@@ -20,10 +20,12 @@ def curves(title: str, problem: Entry, series: list[Series]) -> Figure:
     """A panel for each measure that there is. Without ended episodes there is no return."""
     finite = problem["path"] == "table"
     key = {"10% to 90% of seeds": {"linewidth": 8, "alpha": 0.2}}
-    panels = [_returns] * (not finite or any(s.result["sampled"]["episodes"] for s in series))
+    panels = [_returns] * (not finite or any(s.result["sampled"].get("episodes") for s in series))
     if finite:
         panels += [_greedy, _estimates, _errors]
         key = {"optimal": _OPTIMAL} | (key if _returns in panels else {})
+    if "log" in problem:
+        panels, key = [_estimates], {}
     if any(s.result["exact"].get("online_return") is not None for s in series):
         key["exact return at the limit"] = _DASHED
     figure = new_figure(title, series, key, height=6 if len(panels) > 3 else 4)
@@ -70,8 +72,10 @@ def _greedy(axes: Axes, problem: Entry, series: list[Series]) -> None:
 
 def _estimates(axes: Axes, problem: Entry, series: list[Series]) -> None:
     means = [s.data["mean_start_estimate"].values for s in series]
-    _lines(axes, series, means, "estimated start value, mean", [problem["start_value"]])
-    axes.axhline(problem["start_value"], color="black", **_OPTIMAL)
+    optimal = [] if "log" in problem else [problem["start_value"]]
+    _lines(axes, series, means, "estimated start value, mean", optimal)
+    for value in optimal:
+        axes.axhline(value, color="black", **_OPTIMAL)
 
 
 def _errors(axes: Axes, problem: Entry, series: list[Series]) -> None:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rlfa.exact.objectives import ERRORS
-from rlfa.report import control_figures
+from rlfa.report import control_figures, estimate_figures
 from rlfa.report.canvas import (
     BAND_SEEDS,
     Series,
@@ -20,7 +20,7 @@ from rlfa.report.canvas import (
     over_steps,
     series_of,
 )
-from rlfa.report.selection import Entry, problem_name
+from rlfa.report.selection import Entry, is_estimator, problem_name
 
 _MOST_STATES = 40
 _MOST_WEIGHTS = 10
@@ -31,29 +31,34 @@ def draw(summary: Entry, data: Any, directory: Path) -> None:
     for problem in summary["problems"]:
         title, series = problem_name(problem, summary["problems"]), series_of(problem, data)
         stem = series[0].result["group"].split("/")[0]
+        estimators = [s for s in series if is_estimator(s.result)]
+        rules, figures = [s for s in series if not is_estimator(s.result)], {}
         if problem["task"] == "control":
-            figures = {"curves": control_figures.curves(title, problem, series)}
-        else:
-            figures = {"curves": _curves(title, series)}
+            figures["curves"] = control_figures.curves(title, problem, rules)
+        elif rules:
+            figures["curves"] = _curves(title, ERRORS[2:] if "log" in problem else ERRORS, rules)
+        if estimators:
+            figures["estimates"] = estimate_figures.estimates(title, problem, estimators)
+        by_state = [s for s in series if s.result["sampled"]["values"]]
         if "position" in data[stem]:
             figures["policy"] = control_figures.policies(title, data[stem], series)
-        elif problem["states"]:
-            figures["values"] = _values(title, problem, series)
-        if "weight_history" in series[0].data:
-            figures["weights"] = _weights(title, series)
+        elif by_state:
+            figures["values"] = _values(title, problem, by_state)
+        if rules and "weight_history" in rules[0].data:
+            figures["weights"] = _weights(title, rules)
         for kind, figure in figures.items():
             figure.savefig(directory / f"{stem}.{kind}.png", dpi=120)
 
 
-def _curves(title: str, series: list[Series]) -> Figure:
+def _curves(title: str, errors: tuple[str, ...], series: list[Series]) -> Figure:
     key: dict[str, Any] = {"mean over seeds": {}}
     if any(s.result["exact"]["status"] == "stable" for s in series):
         key["stable fixed point"] = {"linestyle": "--"}
     if any(map(_has_band, series)):
         key["10% to 90% of seeds"] = {"linewidth": 8, "alpha": 0.2}
-    figure = new_figure(title, series, key, height=6)
-    grid = figure.subplots(2, 2, sharex=True)
-    for axes, error in zip(grid.flat, ERRORS, strict=True):
+    figure = new_figure(title, series, key, height=2 + len(errors))
+    grid = figure.subplots(len(errors) // 2, 2, sharex=True, squeeze=False)
+    for axes, error in zip(grid.flat, errors, strict=True):
         _error_panel(axes, error, series)
     for axes in grid[-1]:
         axes.set_xlabel("step")
@@ -61,7 +66,7 @@ def _curves(title: str, series: list[Series]) -> Figure:
 
 
 def _has_band(s: Series) -> bool:
-    return not s.result["sampled"]["diverged"] and any(s.result["sampled"]["values_sem"])
+    return not s.result["sampled"]["diverged"] and any(s.result["sampled"]["values_sem"] or [1])
 
 
 def _error_panel(axes: Axes, error: str, series: list[Series]) -> None:
@@ -92,7 +97,7 @@ def _error_panel(axes: Axes, error: str, series: list[Series]) -> None:
 def _error(s: Series) -> np.ndarray:
     """A mean error at each recording, or 0 where the problem has no exact values."""
     known = [s.data[name].values for name in ("mean_ve", "mean_q_error") if name in s.data]
-    return known[0] if known else np.zeros(s.data.sizes["step"])
+    return known[0] if known and not np.isnan(known[0][0]) else np.zeros(s.data.sizes["step"])
 
 
 def _values(title: str, problem: Entry, series: list[Series]) -> Figure:
@@ -105,14 +110,16 @@ def _values(title: str, problem: Entry, series: list[Series]) -> Figure:
     key["mean over seeds, last step"] = {"marker": ".", "markersize": 8, "linestyle": ""}
     if all(s.result["exact"]["status"] != "unstable" for s in series):
         del key["unstable fixed point"]
+    if not problem["true_values"]:
+        del key[next(iter(key))]
     weights = np.array(problem["weighting"])
     states = np.sort(np.argsort(-weights, kind="stable")[: min(_MOST_STATES, np.sum(weights > 0))])
     figure = new_figure(title, series, key, height=4)
     axes, places = figure.subplots(), np.arange(len(states))
-    true = np.array(problem["true_values"])[states]
+    true = np.array(problem["true_values"] or np.nan * weights)[states]
     axes.hlines(true, places - 0.42, places + 0.42, color="black", linewidth=1.2)
     first = max(_error(s)[0] ** 0.5 for s in series)
-    reach = 100 * (np.abs(true).max() + first or 1)
+    reach = 100 * (np.abs(true).max() + first or 1)  # NaN on a log
     for i, s in enumerate(series):
         x, exact = places + 0.8 * ((i + 0.5) / len(series) - 0.5), s.result["exact"]
         if exact["values"]:

@@ -11,18 +11,23 @@ def by_method(problem: Entry) -> list[list[Entry]]:
     return [list(group) for _, group in itertools.groupby(problem["results"], lambda r: r["label"])]
 
 
+def is_estimator(result: Entry) -> bool:
+    return "start_value" in result["exact"]
+
+
 def best(results: list[Entry]) -> int:
     """The setting with the fewest diverged runs and then the least area under root VE.
 
     In control it is the one with the best return over the whole run or, where no episode ends, the
-    least error in its action values.
+    least error in its action values. On a log, root PBE stands in for root VE.
     """
 
     def rank(i: int) -> tuple[float, ...]:
         sampled = results[i]["sampled"]
         earned = sampled.get("overall_return")
         loss = math.inf if earned is None else -earned
-        return sampled["diverged"], loss, sampled["area"]["ve"] or sampled.get("q_error") or 0
+        errors = sampled["area"]["ve"], sampled["area"]["pbe"], sampled.get("q_error")
+        return sampled["diverged"], loss, next(filter(None, errors), 0)
 
     return min(range(len(results)), key=rank)
 

@@ -1,32 +1,35 @@
-"""The comparison that the command line prints, within 80 columns."""
+"""What the command line prints, within 80 columns."""
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from rlfa.report.selection import Entry, best, by_method, problem_name, result_name
+from rlfa.report.selection import Entry, best, by_method, is_estimator, problem_name, result_name
 
 _MOST_SETTINGS = 8
-_MOST_STATES = 5
+_MOST_COLUMNS = 5
 _STYLES = {"stable": "green", "unstable": "red", "none": "red", "marginal": "yellow"}
 _BREAK = "\n"
 _PATHS = {
     "table": "outcomes come from the problem's table, with no time limit",
     "jax": "the environment is rlfa's own, compiled with the agent",
     "gymnasium": "Gymnasium steps the environment, and only the agent is compiled",
+    "log": "the log takes the actions, so exploration plays no part and there is no return",
 }
 _COUNTS = {
     "endless": "{:,} seeds' greedy policies never end the episode, and rank last",
     "overflows": "an episode outgrew episode_buffer {:,} times, and its return was bootstrapped",
+    "unweighted": "in {:,} seeds no episode gave a state any weight, so its error is that of 0",
     "idle": "{:,} seeds finished no episode, and so learned nothing",
 }
 
 
-def comparison(summary: Entry) -> Iterator[RenderableType]:
+def comparison(summary: Entry, directory: object = None) -> Iterator[RenderableType]:
     """For each problem: where each method ends, its values by state, and any notes."""
     for problem in summary["problems"]:
         notes = list(problem["notes"])
@@ -34,18 +37,19 @@ def comparison(summary: Entry) -> Iterator[RenderableType]:
         control = problem["task"] == "control"
         if "sampled" in rows[0][1] and len(rows) < len(problem["results"]):
             diverging = sum(result["sampled"]["diverged"] > 0 for result in problem["results"])
-            score = "return" if control else "area under root VE"
+            score = "return" if control else f"area under root {_error_of(problem).upper()}"
             notes.append(
                 f"a method with over {_MOST_SETTINGS} settings is shown at its best, by {score}; "
                 f"summary.json has all {len(problem['results']):,}, of which "
                 f"{diverging:,} had diverged runs"
             )
         yield Text(problem_name(problem, summary["problems"]), style="bold")
-        yield _returns(problem, rows, notes) if control else _outcomes(rows)
-        if problem["states"]:
-            yield ""
-            yield _values(problem, rows, notes)
+        for i, table in enumerate(_tables(problem, rows, notes)):
+            yield from [""] * (i > 0)
+            yield table
         for name, result in rows:
+            runs = result.get("sampled", {})
+            notes += [f"{name}: {x.format(runs[k])}" for k, x in _COUNTS.items() if runs.get(k)]
             remarks = (result["exact"].get(key) for key in ("reason", "note"))
             fresh = (remark for remark in remarks if remark and remark not in problem["notes"])
             notes += [f"{result['label']}: {remark}" for remark in fresh if problem["states"]]
@@ -53,6 +57,28 @@ def comparison(summary: Entry) -> Iterator[RenderableType]:
                 notes.append(f"{name}: the rule is not affine, so its fixed point is local")
         yield from (Text(f"Note: {note}.") for note in dict.fromkeys(notes))
         yield ""
+    if directory:
+        yield _footer(summary["run"], directory)
+
+
+def _tables(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> Iterator[Table]:
+    if problem["task"] == "control":
+        yield _returns(problem, rows, notes)
+    elif rules := [row for row in rows if not is_estimator(row[1])]:
+        yield _outcomes(rules, _error_of(problem))
+    if estimators := [row for row in rows if is_estimator(row[1])]:
+        yield _estimates(estimators)
+    by_state = [row for row in rows if row not in estimators or "action_values" in row[1]["exact"]]
+    if problem["states"] and by_state:
+        yield _values(problem, by_state, notes)
+    if problem.get("features") and problem["task"] != "control":
+        yield _by_column(
+            "weights", problem["features"], range(len(problem["features"])), rows, notes
+        )
+
+
+def _error_of(problem: Entry) -> str:
+    return "pbe" if "log" in problem else "ve"
 
 
 def _shown(results: list[Entry]) -> list[tuple[str, Entry]]:
@@ -66,26 +92,40 @@ def _shown(results: list[Entry]) -> list[tuple[str, Entry]]:
     return [(result_name(result, results), result) for result in shown]
 
 
-def _outcomes(rows: list[tuple[str, Entry]]) -> Table:
-    sampled = "sampled" in rows[0][1]
-    extra = ["root VE\nsampled", "diverged\nseeds", "updates\na second"] if sampled else []
-    table = _table(["method", "fixed\npoint"], ["rate", "root VE\nexact", *extra])
+def _outcomes(rows: list[tuple[str, Entry]], error: str) -> Table:
+    sampled, root = "sampled" in rows[0][1], f"root {error.upper()}"
+    extra = [f"{root}\nsampled", "diverged\nseeds", "updates\na second"] if sampled else []
+    table = _table(["method", "fixed\npoint"], ["rate", f"{root}\nexact", *extra])
     for name, result in rows:
         exact = result["exact"]
-        cells = [_figure(exact["rate"]), _root(exact["errors"]["ve"])]
+        cells = [_figure(exact["rate"]), _root(exact["errors"][error])]
         if runs := result.get("sampled"):
             speed = _millions(runs["updates_per_second"])
-            cells += [_root(runs["errors"]["ve"]), f"{runs['diverged']:,}", speed]
+            cells += [_root(runs["errors"][error]), f"{runs['diverged']:,}", speed]
         table.add_row(Text(name), Text(exact["status"], _STYLES.get(exact["status"], "")), *cells)
+    return table
+
+
+def _estimates(rows: list[tuple[str, Entry]]) -> Table:
+    extra = ["mean\nestimate", "standard\nerror", "root\nMSE", "episodes\na second"]
+    sampled = "sampled" in rows[0][1]
+    table = _table(["estimator"], ["start\nvalue", "exact\nvariance", *extra * sampled])
+    for name, result in rows:
+        exact = result["exact"]
+        variance = "infinite" if exact.get("infinite_variance") else _value(exact.get("variance"))
+        cells = [_value(exact["start_value"]), variance]
+        if runs := result.get("sampled"):
+            cells += map(_value, (runs["start_estimate"], runs["start_estimate_sem"]))
+            cells += [_root(runs["start_error"]), _millions(runs["updates_per_second"])]
+        table.add_row(Text(name), *cells)
     return table
 
 
 def _returns(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> Table:
     sampled, finite = "sampled" in rows[0][1], problem["path"] == "table"
     sides = ["exact"] * (finite or not sampled) + ["sampled"] * sampled
-    columns = [
-        (key, side) for key in ["greedy_value"] * finite + ["online_return"] for side in sides
-    ]
+    keys = ["start_estimate"] if "log" in problem else ["greedy_value"] * finite + ["online_return"]
+    columns = [(key, side) for key in keys for side in sides]
     headings = [f"{key.replace('_', _BREAK)}\n{side}" for key, side in columns]
     table = _table(["method", ""], headings + ["diverged\nseeds", "steps\na second"] * sampled)
     if finite:
@@ -96,39 +136,48 @@ def _returns(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) ->
         cells = [_value(result[side].get(key)) for key, side in columns]
         if runs := result.get("sampled"):
             cells += [f"{runs['diverged']:,}", _millions(runs["updates_per_second"])]
-            notes += [
-                f"{name}: {text.format(runs[k])}" for k, text in _COUNTS.items() if runs.get(k)
-            ]
         table.add_row(Text(name), "", *cells)
     return table
 
 
 def _values(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> Table:
-    weights = problem["weighting"]
+    weights, control = problem["weighting"], problem["task"] == "control"
     heaviest = sorted(range(len(weights)), key=lambda s: -round(weights[s], 12))
-    states = sorted(heaviest[:_MOST_STATES])
-    if len(states) < len(weights):
-        order = "" if problem["task"] == "control" else ", by weighting"
-        notes.append(f"values are shown for {len(states)} of {len(weights):,} states{order}")
+    first = "optimal" if control else "true", problem["true_values"]
+    return _by_column("values", problem["states"], heaviest, rows, notes, first)
+
+
+def _by_column(
+    key: str,
+    names: Sequence[str],
+    ranking: Sequence[int],
+    rows: list[tuple[str, Entry]],
+    notes: list[str],
+    first: tuple[str, Any] = ("", None),
+) -> Table:
+    """A vector of each result, in the columns that rank highest."""
+    shown = sorted(ranking[:_MOST_COLUMNS])
+    if len(shown) < len(names):
+        notes.append(f"{len(shown)} of {len(names):,} {key} are shown")
 
     def cells(values: Sequence[float | None] | None) -> list[str]:
-        return [_value(values[s] if values else None) for s in states]
+        return [_value(values[i] if values else None) for i in shown]
 
-    table = _table(["values", ""], [problem["states"][s][:24] for s in states])
-    table.add_row(
-        "optimal" if problem["task"] == "control" else "true", "", *cells(problem["true_values"])
-    )
+    table = _table([key, ""], [names[i][:24] for i in shown])
+    if first[1]:
+        table.add_row(first[0], "", *cells(first[1]))
     for name, result in rows:
-        table.add_row(Text(name), "exact", *cells(result["exact"]["values"]))
+        table.add_row(Text(name), "exact", *cells(result["exact"].get(key)))
         if "sampled" in result:
-            table.add_row("", "sampled", *cells(result["sampled"]["values"]))
+            table.add_row("", "sampled", *cells(result["sampled"].get(key)))
     return table
 
 
 def _table(texts: list[str], numbers: list[str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(texts[0], overflow="fold")
-    table.add_column(texts[1], no_wrap=True)
+    for heading in texts[1:]:
+        table.add_column(heading, no_wrap=True)
     for heading in numbers:
         lines = [line[i : i + 8] for line in heading.split("\n") for i in range(0, len(line), 8)]
         table.add_column(Text("\n".join(lines)), justify="right", no_wrap=True)
@@ -155,11 +204,29 @@ def _millions(number: float) -> str:
     return f"{number / 1e6:,.0f}M" if number >= 1e7 else f"{number / 1e6:.2g}M"
 
 
-def footer(summary: Entry, directory: object) -> Text:
+def _footer(run: Entry, directory: object) -> str:
     """How long the run took, and where its files are."""
-    run = summary["run"]
     path = "fast path" if run["fast_path"] else "general path"
-    return Text(
+    return (
         f"{run['updates']:,} updates in {run['sample_seconds']:.2f} s on {run['device']} ({path}), "
         f"{run['compile_seconds']:.1f} s compiling.\nResults are in {directory}"
     )
+
+
+def collection(about: Entry, path: object) -> Iterator[RenderableType]:
+    truncated = f", {about['truncated']:,} of them truncated," if about["truncated"] else ""
+    yield f"Wrote {about['episodes']:,} episodes{truncated} in {about['rows']:,} rows to {path}"
+    yield (
+        f"At discount {about['discount']:g}, the target's exact start value is "
+        f"{about['start_value']:.6g}."
+    )
+
+
+def evaluation(found: Entry) -> Iterator[RenderableType]:
+    size = found["effective_sample_size"]
+    yield f"{found['episodes']:,} episodes, with an effective sample size of {size:,.1f}"
+    table = _table(["estimator"], ["value", "95%\nlow", "95%\nhigh"])
+    for name, x in found["estimates"].items():
+        table.add_row(name, *("-" if n is None else f"{n:.5g}" for n in x.values()))
+    yield table
+    yield from (Text(f"Warning: {warning}.") for warning in found["warnings"])

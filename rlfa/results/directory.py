@@ -80,7 +80,7 @@ def _publish(stage: Path, directory: Path) -> None:
     (directory / FIGURES).mkdir(exist_ok=True)
     (directory / SUMMARY).unlink(missing_ok=True)
     for old in (directory / FIGURES).glob("*.png"):
-        if old.stem.endswith((".curves", ".values", ".policy", ".weights")):
+        if old.stem.endswith((".curves", ".estimates", ".values", ".policy", ".weights")):
             old.unlink()
     for name in names:
         (stage / name).replace(directory / name)

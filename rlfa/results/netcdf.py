@@ -14,7 +14,7 @@ from rlfa.config.arguments import distinct
 from rlfa.config.methods import Method
 from rlfa.config.problems import Case, digest
 from rlfa.config.study import Study
-from rlfa.models.problem import Problem
+from rlfa.models.log import named_states
 from rlfa.results.solved import Solved, Variables
 from rlfa.results.summary import FORMAT, plain
 from rlfa.results.tally import Tally
@@ -25,7 +25,7 @@ from rlfa.sweep.loop import Arrays
 _RUN = ("setting", "seed")
 _AXES = ("objective", "state", "action", "dimension", "step", "weight", *_RUN)
 _OF_PROBLEM = ("true_action_values", "reachable", "start", "position", "heading")
-_DTYPES = {"diverged": "i1", "greedy_value": "f8"}
+_DTYPES = {"diverged": "i1", "unweighted": "i1", "greedy_value": "f8"}
 _DTYPES |= dict.fromkeys(("episodes", "late_episodes", "overflows"), "i4")
 
 
@@ -41,9 +41,10 @@ class Group(NamedTuple):
     def labels(self) -> dict[str, Any]:
         """Those of its axes but the seeds' that have labels."""
         labels = {"setting": range(len(self.identities)), "step": self.job.options.recordings()}
-        if isinstance(problem := self.case.problem, Problem):
-            labels["state"] = problem.states
-            labels |= {"action": problem.actions} if self.case.actions else {}
+        if states := named_states(self.case.problem):
+            labels["state"] = states
+        if "action_values" in self.job.variables():
+            labels["action"] = self.case.problem.actions
         return labels
 
     def sizes(self, seeds: int) -> dict[str, int]:
@@ -134,7 +135,9 @@ def _lay_out(node: h5netcdf.Group, group: Group, seeds: np.ndarray) -> None:
         node.create_variable(name, (*_RUN, *axes), _DTYPES.get(name, group.job.options.precision))
         if axes == ("step",):
             node.create_variable(f"mean_{name}", ("setting", "step"), "f8")
-    node["diverged"].attrs["dtype"] = "bool"  # xarray's mark for a boolean
+        if _DTYPES.get(name) == "i1":
+            node[name].attrs["dtype"] = "bool"  # xarray's mark for a boolean
+    node["step"].attrs["long_name"] = "episodes" if group.method.counts_episodes else "step"
 
 
 def _columns(group: Group) -> dict[str, list[Any]]:

@@ -15,10 +15,11 @@ from rlfa.errors import UnavailableError
 from rlfa.exact.objectives import ERRORS
 from rlfa.exact.policy_values import start_values
 from rlfa.models.environments import Simulator
+from rlfa.models.log import Log
 from rlfa.models.optimal import action_values, can_linger, optimal_values
 from rlfa.models.problem import Problem
 from rlfa.policies import epsilon_greedy
-from rlfa.results.solved import NOT_PLAIN, Solved, Variables, result_entries
+from rlfa.results.solved import NOT_PLAIN, Solved, Variables, about_log, result_entries
 from rlfa.rules import ExpectedSarsa
 
 UNKNOWN = dict.fromkeys(ERRORS)
@@ -147,6 +148,8 @@ def _about_table(limits: _Limits) -> dict[str, Any]:
 
 def _about_environment(case: Case) -> dict[str, Any]:
     unknown = dict.fromkeys(("states", "weighting", "true_values", "true_action_values"))
+    if isinstance(log := case.problem, Log):
+        return unknown | about_log(log) | {"path": "log", "actions": log.actions}
     return unknown | {
         "path": "jax" if isinstance(case.problem, Simulator) else "gymnasium",
         "actions": [str(action) for action in range(case.problem.actions)],

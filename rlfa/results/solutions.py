@@ -11,11 +11,15 @@ from rlfa.config.methods import Setting
 from rlfa.config.problems import Case
 from rlfa.config.study import Study
 from rlfa.errors import UnavailableError
+from rlfa.estimation.methods import Estimator, OrdinaryIS
 from rlfa.exact import FixedPoint
-from rlfa.exact.objectives import ERRORS
+from rlfa.exact.objectives import ERRORS, Objectives
+from rlfa.exact.variance import ordinary_variance
 from rlfa.models import chains
+from rlfa.models.log import Log
+from rlfa.models.optimal import action_values
 from rlfa.models.problem import Problem
-from rlfa.results.solved import NOT_PLAIN, Solved, Variables, result_entries
+from rlfa.results.solved import NOT_PLAIN, Solved, Variables, about_log, result_entries
 from rlfa.settings import key_of
 from rlfa.sweep.optimizers import Schedule
 
@@ -36,15 +40,16 @@ class Solutions(NamedTuple):
 # The matrices are small, and on a busy machine BLAS's threads only wait for each other.
 @threadpool_limits.wrap(limits=1, user_api="blas")
 def solve_prediction(study: Study, case: Case) -> Solved:
-    solutions, states = _solve(study, case), case.problem.states
-    minima = [*solutions.minima.values()]
-    of_problem: Variables = {"objective": (("objective",), ERRORS), "state": (("state",), states)}
+    solutions, states = _solve(study, case), case.problem.states or ()
+    minima, shape = [*solutions.minima.values()], (len(states), solutions.by_seed)
+    of_problem: Variables = {"objective": (("objective",), ERRORS)}
+    of_problem |= {"state": (("state",), states)} if states else {}
     if solutions.by_seed:
         of_problem["seed"] = ("seed",), study.seeds
-    of_problem |= _variables("minimum", "objective", minima, len(states), solutions.by_seed)
+    of_problem |= _variables("minimum", "objective", minima, *shape)
     of_methods = [
-        _variables("exact", "setting", points, len(states), solutions.by_seed)
-        for points in solutions.points
+        {} if method.counts_episodes else _variables("exact", "setting", points, *shape)
+        for method, points in zip(study.methods, solutions.points, strict=True)
     ]
     return Solved(_describe(study, case, solutions), of_problem, of_methods)
 
@@ -62,7 +67,9 @@ def _solve(study: Study, case: Case) -> Solutions:
         return Solutions(points, dict.fromkeys(ERRORS, missing), False)
 
     # Many settings, such as step sizes, share one fixed point.
-    questions = [[_question(setting) for setting in method.settings] for method in study.methods]
+    questions = [
+        [*map(_question, m.settings)] if not m.counts_episodes else [] for m in study.methods
+    ]
     distinct = {key_of(question): question for row in questions for question in row}
     answers, minima = collections.defaultdict(list), collections.defaultdict(list)
     for seed in study.seeds if by_seed else [0]:
@@ -96,8 +103,8 @@ def _minima(problem: Problem) -> dict[str, FixedPoint]:
 
 
 def _arrays(points: list[FixedPoint], states: int) -> dict[str, np.ndarray]:
-    """The values and errors of `points`, with NaN for what is missing."""
-    values = [np.full(states, np.nan) if p.values is None else p.values for p in points]
+    """The values and errors of `points`, with NaN for what is missing, for the named states."""
+    values = [np.full(states, np.nan) if p.values is None else p.values[:states] for p in points]
     errors = {e: np.array([p.errors[e] if p.errors else np.nan for p in points]) for e in ERRORS}
     return {"values": np.array(values), **errors}
 
@@ -116,36 +123,67 @@ def _variables(
             table if by_seed else table[:, 0],
         )
         for name, table in tables.items()
+        if table.size
     }
 
 
 def _describe(study: Study, case: Case, solutions: Solutions) -> dict[str, Any]:
-    problem, states = case.problem, len(case.problem.states)
+    problem, states = case.problem, len(case.problem.states or ())
     entries = [
-        [
-            _exact(setting, points, states, solutions.by_seed)
+        [_of_estimator(problem, setting.learner) for setting in method.settings]
+        if method.counts_episodes
+        else [
+            _exact(setting, points, states, solutions.by_seed) | _on_log(problem, points[0])
             for setting, points in zip(method.settings, row, strict=True)
         ]
         for method, row in zip(study.methods, solutions.points, strict=True)
     ]
+    about = about_log(problem) if isinstance(problem, Log) else _about_table(problem)
+    if reason := solutions.minima["ve"][0].reason:
+        about["notes"].insert(0, reason)
+    if isinstance(problem, Log):
+        about["notes"].append("a fixed point is that of the mean update over the log's own rows")
+    if solutions.by_seed:
+        about["notes"].append(
+            "each seed has its own features: exact errors are means, the status the worst"
+        )
     return {
         "name": case.name,
         "options": case.options,
         "task": "prediction",
-        "states": problem.states,
-        "weighting": problem.weighting,
-        "true_values": problem.true_values,
-        "start_value": problem.start @ problem.true_values,
+        **about,
         "minima": {name: _means(points, states) for name, points in solutions.minima.items()},
-        "notes": _notes(problem, solutions),
         "results": result_entries(study, entries),
     }
+
+
+def _of_estimator(problem: Problem, estimator: Estimator) -> dict[str, Any]:
+    """Every estimator converges to the true values, whatever the features."""
+    values, table = problem.true_values, Objectives.of_table(problem)
+    errors = {k: x.item() for k, x in zip(ERRORS, table.errors(values[:, None, None]), strict=True)}
+    entry = {"status": "stable", "local": False, "rate": None, "values": values, "errors": errors}
+    entry["start_value"] = problem.start @ values
+    if estimator.by_state:
+        entry["action_values"] = action_values(problem, problem.target)
+    if isinstance(estimator, OrdinaryIS):
+        entry["variance"] = variance = ordinary_variance(problem)
+        entry["infinite_variance"] = variance == np.inf
+        if variance == np.inf:
+            entry["note"] = "its variance is infinite, so means and standard errors mislead"
+    return entry
+
+
+def _on_log(problem: Problem | Log, point: FixedPoint) -> dict[str, Any]:
+    if not isinstance(problem, Log) or point.values is None:
+        return {}
+    weights = {"weights": point.weights} if problem.feature_names else {}
+    return {"start_estimate": problem.first_states @ point.values, **weights}
 
 
 def _means(points: list[FixedPoint], states: int) -> dict[str, Any]:
     means = {name: x.mean(axis=0) for name, x in _arrays(points, states).items()}
     values = means.pop("values")
-    return {"values": None if np.isnan(values).any() else values, "errors": means}
+    return {"values": None if np.isnan(values).any() or not states else values, "errors": means}
 
 
 def _exact(
@@ -168,16 +206,17 @@ def _exact(
     return entry | _means(points, states) | {k: v for k, v in extras.items() if v is not None}
 
 
-def _notes(problem: Problem, solutions: Solutions) -> list[str]:
-    notes = []
-    if reason := solutions.minima["ve"][0].reason:
-        notes.append(reason)
-    if solutions.by_seed:
-        notes.append("each seed has its own features: exact errors are means, the status the worst")
-    classes = chains.closed_classes(problem.stream, len(problem.states))
+def _about_table(problem: Problem) -> dict[str, Any]:
+    notes, classes = [], chains.closed_classes(problem.stream, len(problem.states))
     if len(classes) > 1 and not problem.has_own_weighting:
         notes.append(
             "a trajectory ends up in one of several closed sets of states, but the exact results "
             "weight them all, as iid sampling does"
         )
-    return notes
+    return {
+        "states": problem.states,
+        "weighting": problem.weighting,
+        "true_values": problem.true_values,
+        "start_value": problem.start @ problem.true_values,
+        "notes": notes,
+    }

@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 from rlfa.config.study import Study
+from rlfa.errors import listing
+from rlfa.models.log import Log
 
 NOT_PLAIN = "exact results describe small plain steps, not this optimiser"
 
@@ -23,3 +25,22 @@ def result_entries(study: Study, exact: list[list[dict[str, Any]]]) -> list[dict
         for method, row in zip(study.methods, exact, strict=True)
         for setting, entry in zip(method.settings, row, strict=True)
     ]
+
+
+def about_log(log: Log) -> dict[str, Any]:
+    """What a log puts in its problem's entry, whatever the task."""
+    notes = ["seeds resample the log, so their spread leaves out the uncertainty of the log itself"]
+    if log.states and (
+        unseen := [s for s, w in zip(log.states, log.weighting, strict=True) if not w]
+    ):
+        notes.append(f"no row leaves {listing(unseen)}, so the log says nothing of the value there")
+    counts = {"rows": len(log.ends), "episodes": log.ends.sum()}
+    return {
+        "log": counts,
+        "states": log.states,
+        "features": log.feature_names,
+        "weighting": log.weighting if log.states else None,
+        "true_values": None,
+        "start_value": None,
+        "notes": notes,
+    }

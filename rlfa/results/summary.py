@@ -1,7 +1,6 @@
 """The format of `summary.json`: strict JSON."""
 
 import importlib.metadata
-import json
 import math
 import platform
 from typing import Any
@@ -29,7 +28,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if isinstance(value, int | str | None) else repr(value)
-
-
-def to_json(summary: dict[str, Any]) -> str:
-    return json.dumps(summary, indent=1, allow_nan=False)

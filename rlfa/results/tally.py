@@ -6,20 +6,39 @@ from typing import Any
 import numpy as np
 
 from rlfa.exact.objectives import ERRORS
+from rlfa.models.log import Log
+from rlfa.sweep.job import Job
 from rlfa.sweep.loop import Arrays
+
+_COUNTS = ("diverged", "unweighted", "endless", "overflows", "idle")
+
+
+def tally_for(job: Job, settings: int) -> "Tally":
+    kind = ControlTally if "online_return" in job.variables() else Tally
+    is_linear_log = isinstance(job.problem, Log) and job.problem.feature_names and not job.network
+    return kind(settings, job.variables(), with_weights=bool(is_linear_log))
 
 
 class Tally:
     """The running sums of one method on one problem. Every array's first axis is the setting."""
 
-    def __init__(self, settings: int, variables: dict[str, tuple[str, ...]]) -> None:
+    def __init__(
+        self, settings: int, variables: dict[str, tuple[str, ...]], with_weights: bool = False
+    ) -> None:
         self.curves = [name for name, axes in variables.items() if axes == ("step",)]
-        self._seeds = np.zeros(settings, int)
+        self._seeds, self._with_weights = np.zeros(settings, int), with_weights
         self._sums: Arrays = {}
 
     def add(self, settings: np.ndarray, block: Arrays) -> None:
-        self._add(settings, block)
-        self._sum("diverged", settings, block["diverged"])
+        last = {"weights": block["weights"]} if self._with_weights else {}
+        if "start_estimate" in block:
+            last["start_estimate"] = block["start_estimate"][..., -1]
+        if (values := block.get("values")) is not None or "action_values" in block:
+            last["values"] = block["action_values"].max(axis=-1) if values is None else values
+        for name, x in last.items():
+            self._add_moments(name, settings, _unless_diverged(x, block))
+        for name, x in self._terms(settings, block).items():
+            self._array(name, x.shape[2:])[settings] += x.sum(axis=1, dtype=np.float64)
         self._seeds[settings] += block["diverged"].shape[1]
 
     def curve(self, name: str) -> np.ndarray:
@@ -29,55 +48,49 @@ class Tally:
     def summary(self, setting: int) -> dict[str, Any]:
         """One setting's `sampled` entry. A mean that holds a diverged run is not finite."""
         seeds, sums = self._seeds[setting], {name: x[setting] for name, x in self._sums.items()}
-        entry = {"seeds": seeds, "diverged": int(sums["diverged"])}
-        entry |= {"values": sums.get("mean"), "values_sem": None}
-        if "squares" in sums:
-            entry["values_sem"] = np.sqrt(sums["squares"] / (seeds * (seeds - 1) or np.nan))
-        return entry | self._summary(setting, seeds, sums)
+        means = {name: x / seeds for name, x in sums.items()}
+        entry = {"seeds": seeds, "values": None, "values_sem": None}
+        entry |= {name: int(sums[name]) for name in _COUNTS if name in sums}
+        for name in ("values", "weights", "start_estimate"):
+            if (squares := sums.get(f"squares_{name}")) is not None:
+                entry[name] = sums[f"mean_{name}"]
+                entry[f"{name}_sem"] = np.sqrt(squares / (seeds * (seeds - 1) or np.nan))
+        entry["errors"] = {name: means[name][-1] if name in means else None for name in ERRORS}
+        entry["area"] = {name: means.get(f"area_{name}") for name in ERRORS}
+        entry |= {name: means[name][-1] for name in ("q_error", "start_error") if name in means}
+        return entry | (
+            {"action_values": means["action_values"]} if "action_values" in sums else {}
+        )
 
-    def _add(self, settings: np.ndarray, block: Arrays) -> None:
-        raise NotImplementedError
-
-    def _summary(self, setting: int, seeds: int, sums: Arrays) -> dict[str, Any]:
-        raise NotImplementedError
+    def _terms(self, settings: np.ndarray, block: Arrays) -> Arrays:
+        """What is summed over the seeds."""
+        terms = {name: block[name] for name in (*self.curves, *_COUNTS) if name in block}
+        for name in filter(block.__contains__, ERRORS):
+            terms[f"area_{name}"] = np.sqrt(block[name]).mean(axis=2)
+        if "action_values" in block:
+            terms["action_values"] = _unless_diverged(block["action_values"], block)
+        return terms
 
     def _array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name not in self._sums:
             self._sums[name] = np.zeros((len(self._seeds), *shape))
         return self._sums[name]
 
-    def _sum(self, name: str, settings: np.ndarray, x: np.ndarray) -> None:
-        self._array(name, x.shape[2:])[settings] += x.sum(axis=1, dtype=np.float64)
-
-    def _add_values(self, settings: np.ndarray, values: np.ndarray, diverged: np.ndarray) -> None:
+    def _add_moments(self, name: str, settings: np.ndarray, x: np.ndarray) -> None:
         """Chan's update, in which a small spread is not lost beside a large mean."""
-        mean, squares = (self._array(name, values.shape[2:]) for name in ("mean", "squares"))
-        seen, added = self._seeds[settings, None], values.shape[1]
-        values = np.where(diverged[..., None], np.nan, values).astype(np.float64)
-        shift = values.mean(axis=1) - mean[settings]
-        squares[settings] += added * (values.var(axis=1) + shift**2 * seen / (seen + added))
+        mean, squares = (self._array(f"{kind}_{name}", x.shape[2:]) for kind in ("mean", "squares"))
+        seen, added = self._seeds[settings].reshape(-1, *[1] * (x.ndim - 2)), x.shape[1]
+        shift = x.mean(axis=1, dtype=np.float64) - mean[settings]
+        spread = x.var(axis=1, dtype=np.float64)
+        squares[settings] += added * (spread + shift**2 * seen / (seen + added))
         mean[settings] += shift * (added / (seen + added))
-
-
-class PredictionTally(Tally):
-    def _add(self, settings: np.ndarray, block: Arrays) -> None:
-        self._add_values(settings, block["values"], block["diverged"])
-        for name in ERRORS:
-            self._sum(name, settings, block[name])
-            self._sum(f"area_{name}", settings, np.sqrt(block[name]).mean(axis=2))
-
-    def _summary(self, setting: int, seeds: int, sums: Arrays) -> dict[str, Any]:
-        return {
-            "errors": {name: sums[name][-1] / seeds for name in ERRORS},
-            "area": {name: sums[f"area_{name}"] / seeds for name in ERRORS},
-        }
 
 
 class ControlTally(Tally):
     """A mean return is over episodes, of all the seeds together."""
 
-    def __init__(self, settings: int, variables: dict[str, tuple[str, ...]]) -> None:
-        super().__init__(settings, variables)
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
         self._greedy: dict[int, list[np.ndarray]] = collections.defaultdict(list)
 
     def curve(self, name: str) -> np.ndarray:
@@ -85,39 +98,32 @@ class ControlTally(Tally):
             return _ratio(self._sums[name], self._sums["episodes"])
         return super().curve(name)
 
-    def _add(self, settings: np.ndarray, block: Arrays) -> None:
-        terms = {name: block[name] for name in (*self.curves, "late_episodes")}
+    def summary(self, setting: int) -> dict[str, Any]:
+        sums = {name: x[setting] for name, x in self._sums.items()}
+        sound, greedy = np.nan if sums["diverged"] else 1, self._greedy[setting]
+        return super().summary(setting) | {
+            "online_return": sound * _ratio(sums["late_return"], sums["late_episodes"]),
+            "overall_return": sound * _ratio(sums["online_return"].sum(), sums["episodes"].sum()),
+            "episodes": int(sums["episodes"].sum()),
+            "greedy_value": np.median(np.concatenate(greedy)) if greedy else None,
+        }
+
+    def _terms(self, settings: np.ndarray, block: Arrays) -> Arrays:
+        terms = super()._terms(settings, block) | {"late_episodes": block["late_episodes"]}
         for mean, count in (("online_return", "episodes"), ("late_return", "late_episodes")):
             terms[mean] = np.where(block[count], block[mean], 0) * block[count]
         if "overflows" in block:
-            terms["overflows"] = block["overflows"]
             terms["idle"] = ~block["episodes"].any(axis=-1) & (block["overflows"] == 0)
-        if (q := block.get("action_values")) is not None:
-            self._add_values(settings, q.max(axis=-1), block["diverged"])
-            terms["action_values"] = np.where(block["diverged"][..., None, None], np.nan, q)
+        if "greedy_value" in block:
             last = block["greedy_value"][..., -1]
             terms["endless"] = np.isinf(last) & ~block["diverged"]
             for setting, values in zip(settings, last, strict=True):
                 self._greedy[setting].append(values.copy())
-        for name, x in terms.items():
-            self._sum(name, settings, x)
+        return terms
 
-    def _summary(self, setting: int, seeds: int, sums: Arrays) -> dict[str, Any]:
-        sound = np.nan if sums["diverged"] else 1
-        entry = {
-            "errors": dict.fromkeys(ERRORS),
-            "area": dict.fromkeys(ERRORS),
-            "online_return": sound * _ratio(sums["late_return"], sums["late_episodes"]),
-            "overall_return": sound * _ratio(sums["online_return"].sum(), sums["episodes"].sum()),
-            "episodes": int(sums["episodes"].sum()),
-            "greedy_value": None,
-        }
-        if "action_values" in sums:
-            entry["greedy_value"] = np.median(np.concatenate(self._greedy[setting]))
-            entry["action_values"] = sums["action_values"] / seeds
-            entry["q_error"] = sums["q_error"][-1] / seeds
-        counts = (name for name in ("endless", "overflows", "idle") if name in sums)
-        return entry | {name: int(sums[name]) for name in counts}
+
+def _unless_diverged(x: np.ndarray, block: Arrays) -> np.ndarray:
+    return np.where(np.expand_dims(block["diverged"], tuple(range(2, x.ndim))), np.nan, x)
 
 
 def _ratio(total: Any, count: Any) -> Any:

@@ -18,6 +18,10 @@ def times(factor: Array | float, tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: factor * x, tree)
 
 
+def zeros_like(tree: PyTree) -> PyTree:
+    return jax.tree.map(jnp.zeros_like, tree)
+
+
 def plus(trace: PyTree, tree: PyTree) -> PyTree:
     """`trace + tree`, where no trace counts as 0."""
     return tree if trace is None else jax.tree.map(jnp.add, trace, tree)
@@ -46,7 +50,7 @@ class Decaying(Rule):
 
     def first_trace(self, params: PyTree) -> PyTree:
         decay = getattr(self, self._DECAY)
-        return None if isinstance(decay, int) and decay == 0 else times(0, params)
+        return None if isinstance(decay, int) and decay == 0 else zeros_like(params)
 
     def init(self, params: PyTree) -> tuple[PyTree, PyTree]:
         return params, self.first_trace(params)
@@ -154,7 +158,7 @@ class MonteCarlo(Rule):
     needs = ("episodes", "plain_steps")
 
     def init(self, params: PyTree) -> tuple[PyTree, PyTree]:
-        return params, (times(0, params), times(0, params))
+        return params, (zeros_like(params), zeros_like(params))
 
     def update(
         self, value_fn: ValueFn, weights: PyTree, trace: PyTree, t: Transition

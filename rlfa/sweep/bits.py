@@ -83,3 +83,18 @@ class Choice(Settings):
             beyond = random_bits > lookup(self.last_bits, index + (half - 1))
             index, remaining = jnp.where(beyond, index + half, index), remaining - half
         return index
+
+
+class Origins(Settings):
+    """A distribution over the positions at which a stream can begin."""
+
+    positions: Any
+    choice: Choice
+
+    @staticmethod
+    def of(probability: np.ndarray) -> "Origins":
+        positions = np.flatnonzero(probability).astype(np.int32)
+        return Origins(positions, Choice.of(probability[None, positions]))
+
+    def pick(self, random_bits: Array) -> Array:
+        return lookup(self.positions, self.choice.pick(0, random_bits))

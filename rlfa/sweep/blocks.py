@@ -159,7 +159,7 @@ def _calls(recordings: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray]
 
     A call covers about `stride` steps. Where recordings lie further apart, stops are added.
     """
-    steps, interval = recordings[-1], recordings[1]
+    steps, interval = recordings[-1], np.diff(recordings).max()
     stops = (
         recordings if interval <= stride else np.union1d(recordings, np.arange(0, steps, stride))
     )

@@ -9,6 +9,7 @@ import numpy as np
 from rlfa.errors import InputError, blame, under, unknown
 from rlfa.exact.probes import random_transitions, with_copy
 from rlfa.models.approximators import Approximator
+from rlfa.rule import Rule
 from rlfa.settings import Fixed, PyTree
 from rlfa.sweep.bits import Purpose, keys
 from rlfa.sweep.learner import Learner
@@ -37,6 +38,15 @@ def check_needs(learner: Learner, network: bool, *of_task: str) -> None:
         raise InputError("holds its weights between updates, so it needs sgd without momentum")
     if "sums" in needs and learner.target_period is not None:
         raise InputError("takes no steps, so it has no target_period")
+
+
+def check_one_sample(rule: Rule) -> None:
+    """For a log."""
+    if rule.samples > 1:
+        raise InputError(
+            "needs independent outcomes from one state, and a log cannot redraw a step; "
+            "reusing the sample would give another algorithm"
+        )
 
 
 def first_params(approximator: Approximator, obs: PyTree) -> PyTree:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlfa.errors import InputError
 from rlfa.models.approximators import Network
-from rlfa.models.environments import Environment
+from rlfa.models.log import Log
 from rlfa.models.problem import Problem
 from rlfa.rule import Rule
 from rlfa.runtime import cores
@@ -21,24 +21,31 @@ from rlfa.sweep.streams import Sampling, default_sampling
 MAX_STEPS = 2_000_000_000
 MAX_RECORDINGS = 100_000
 
+_EACH_DECADE = 20  # recordings, with `record_every: log`
+
 
 class Options(NamedTuple):
     """How a sweep samples and records. These are the config keys of the same names."""
 
     steps: int
-    record_every: int | None = None
+    record_every: int | Literal["log"] | None = None
     record_weights: bool = False
     sampling: Sampling | None = None
     batch_size: int = 1
     precision: Literal["float32", "float64"] = "float32"
 
     def interval(self) -> int:
-        every = math.ceil(self.steps / 100) if self.record_every is None else self.record_every
-        return min(every, self.steps)
+        """The usual number of steps between recordings."""
+        if self.record_every is None or self.record_every == "log":
+            return math.ceil(self.steps / 100)
+        return min(self.record_every, self.steps)
 
     def recordings(self) -> np.ndarray:
         if not 1 <= self.steps <= MAX_STEPS:
             raise InputError(f"must be between 1 and the limit of {MAX_STEPS:,}", "steps")
+        if self.record_every == "log":
+            powers = np.arange(0, math.log10(self.steps) * _EACH_DECADE) / _EACH_DECADE
+            return np.unique([0, *np.round(10**powers).astype(int), self.steps])
         if self.interval() < 1:
             raise InputError("must be at least 1", "record_every")
         if self.interval() * MAX_RECORDINGS < self.steps:
@@ -46,15 +53,15 @@ class Options(NamedTuple):
             raise InputError(cause, "record_every")
         return np.append(np.arange(0, self.steps, self.interval()), self.steps)
 
-    def resolved(self, problem: Problem | Environment, rule: Rule) -> "Options":
+    def resolved(self, problem: Any, rule: Rule | Any) -> "Options":
         """With the defaults worked out."""
         if self.precision not in ("float32", "float64"):
             raise InputError(f"must be float32 or float64, not {self.precision!r}", "precision")
         sampling = self.sampling or "trajectory"
-        if rule.task == "prediction" and isinstance(problem, Problem):
+        if rule.task == "prediction" and isinstance(problem, Problem | Log):
             sampling = self.sampling or default_sampling(problem, self.batch_size)
         return self._replace(
-            record_every=self.interval(),
+            record_every="log" if self.record_every == "log" else self.interval(),
             sampling=sampling,
             precision="float64" if "sums" in rule.needs else self.precision,
         )

@@ -4,6 +4,7 @@ It works on a *tile*: some seeds, each under every setting. The settings are cut
 one group's runs fill the lanes, so what it records is `[groups, ..., settings, seeds]`.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -73,6 +74,51 @@ class Loop(Settings):
         return jax.lax.scan(lambda _, group: (None, function(*group)), None, args, self.groups)[1]
 
 
+class RunByRun(Loop):
+    """A loop whose functions describe one run. Its arrays begin with the lanes."""
+
+    def record_run(self, learner: Any, run: Any) -> Arrays:
+        raise NotImplementedError
+
+    def finish_run(self, learner: Any, run: Any) -> Arrays:
+        raise NotImplementedError
+
+    def record(self, learner: Any, run: Any) -> Arrays:
+        return _lanes_last(self.each(self.record_run)(learner, run))
+
+    def finish(self, learner: Any, run: Any) -> Arrays:
+        return _lanes_last(self.each(self.finish_run)(learner, run))
+
+    def each(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        """Lifts a function of a learner and of one run's arrays to `[settings, seeds, ...]`."""
+        return _over(_over(function, self.lanes[1], shares_learner=True), self.lanes[0])
+
+    def each_run(
+        self, function: Callable[..., PyTree], learners: Any, seeds: Array, *runs: PyTree
+    ) -> PyTree:
+        """`function(learner, seed, *run)` for every run of a tile."""
+        seeds, lifted = jnp.broadcast_to(seeds, self.lanes), self.each(function)
+        return self.map_groups(lambda x, *run: lifted(x, seeds, *run), learners, *runs)
+
+
+def _over(function: Callable[..., PyTree], count: int, shares_learner: bool = False) -> Any:
+    """As `vmap`. A single run gets none, and so keeps its branches and updates in place."""
+
+    def mapped(learner: Any, *args: PyTree) -> PyTree:
+        first = jax.tree.map(lambda x: x[0], (learner, *args))
+        if count == 1:
+            return jax.tree.map(lambda x: x[None], function(*first))
+        if shares_learner:
+            return jax.vmap(lambda *args: function(first[0], *args))(*args)
+        return jax.vmap(function)(learner, *args)
+
+    return mapped
+
+
+def _lanes_last(arrays: Arrays) -> Arrays:
+    return {name: jnp.moveaxis(x, (0, 1), (-2, -1)) for name, x in arrays.items()}
+
+
 def start_tiles(loop: Loop, learners: Any, seeds: Seeds) -> Tile:
     """The state of a block before its first step."""
     return jax.lax.map(lambda own: loop.for_seeds(own).start(learners, own.numbers), seeds)
@@ -101,3 +147,8 @@ def advance_tiles(
 def row(x: Any, index: Array) -> Any:
     """`x[index]`, for an index that is not negative."""
     return jax.lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
+
+
+def with_row(x: Array, index: Array, new: Array) -> Array:
+    """`x` with `new` at `index`. Unlike a scatter, this leaves a loop fit to be one kernel."""
+    return jax.lax.dynamic_update_index_in_dim(x, new, index, 0, allow_negative_indices=False)

@@ -10,13 +10,13 @@ from rlfa.errors import InputError, UnavailableError
 from rlfa.exact.flow import check_trace
 from rlfa.exact.objectives import ERRORS, Objectives, projection_of
 from rlfa.exact.probes import works_through_values
-from rlfa.models import chains
 from rlfa.models.arrays import check_size
 from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures
-from rlfa.sweep.contract import check_learner, check_needs
+from rlfa.models.log import Log, truncates
+from rlfa.sweep.contract import check_learner, check_needs, check_one_sample
 from rlfa.sweep.job import Job, cast, check_held, distinct, size
 from rlfa.sweep.layout import Layout
-from rlfa.sweep.loop import Seeds
+from rlfa.sweep.loop import Arrays, Seeds
 from rlfa.sweep.prediction import PredictionLoop
 from rlfa.sweep.streams import make_stream
 
@@ -33,13 +33,18 @@ class PredictionJob(Job):
 
     def check(self) -> None:
         check_needs(self.learners, self.network, "episodes")
-        if "episodes" in self.learners.rule.needs:
-            restart = len(self.problem.states)
-            if any(restart not in c for c in chains.closed_classes(self.problem.stream, restart)):
-                raise InputError("needs episodes that end, and this problem's may go on for ever")
+        if isinstance(self.problem, Log):
+            check_one_sample(self.learners.rule)
+        elif "episodes" in self.learners.rule.needs:
+            self.problem.episode_lengths()
 
     def variables(self) -> dict[str, tuple[str, ...]]:
-        return dict.fromkeys(ERRORS, ("step",)) | super().variables()
+        curves = [*ERRORS, *["start_estimate"] * isinstance(self.problem, Log)]
+        return dict.fromkeys(curves, ("step",)) | super().variables()
+
+    def scored(self, results: Arrays) -> Arrays:
+        """With the values, if the states have names to report them by."""
+        return {k: x for k, x in results.items() if k != "values" or self.problem.states}
 
     def in_tiles(self, seeds: Any, tiles: int, lanes: int) -> Seeds:
         """With each seed's own features, if it draws them."""
@@ -69,7 +74,7 @@ class PredictionJob(Job):
         held = size((state.weights, jax.eval_shape(stream.carried, state.trace), state.others))
         check_held(held, MAX_STATE)
 
-        features, params = _features(self), size(state.params)
+        features, params, objectives = _features(self), size(state.params), Objectives.of(problem)
         is_sparse = (
             isinstance(features, SparseFeatures) and platform == "cpu" and _can_be_sparse(self)
         )
@@ -82,12 +87,21 @@ class PredictionJob(Job):
             reads=reads,
             work=reads + (64 if is_sparse else held),
             recorded=len(options.recordings()) * record + states + params,
-            scoring=np.count_nonzero(problem.probability) + states * (self.network * params or 1),
+            scoring=objectives.terms + states * (self.network * params or 1),
             kind="sparse" if is_sparse else "narrow" if self.network or count <= 32 else "wide",
         )
-        parts = stream, Objectives.of(problem), features, self.approximator, is_sparse
         loop = PredictionLoop(
-            layout.lanes, layout.groups, layout.chunk, *parts, options.record_weights
+            layout.lanes,
+            layout.groups,
+            layout.chunk,
+            stream,
+            objectives,
+            features,
+            self.approximator,
+            sparse=is_sparse,
+            truncates=truncates(problem),
+            first_states=problem.first_states if isinstance(problem, Log) else None,
+            record_weights=options.record_weights,
         )
         return cast(loop, options.precision), layout
 

@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from rlfa.exact.objectives import ERRORS, Objectives
-from rlfa.lanes import lanewise, spread
+from rlfa.lanes import lanewise, matvec, spread
 from rlfa.models.approximators import Linear, Network
 from rlfa.models.features import DenseFeatures
 from rlfa.models.outcomes import observed
-from rlfa.rule import Transition
+from rlfa.rule import Transition, restarted
 from rlfa.settings import PyTree
 from rlfa.sweep.bits import Purpose, keys
 from rlfa.sweep.learner import Learner, Target
@@ -37,6 +37,8 @@ class PredictionLoop(Loop):
     features: Any  # DenseFeatures or SparseFeatures
     approximator: Linear | Network
     sparse: bool  # whether a step touches only the active features
+    truncates: bool  # whether an episode can end without terminating
+    first_states: Any  # [states], on a log
     record_weights: bool
 
     def for_seeds(self, seeds: Seeds) -> Loop:
@@ -111,8 +113,13 @@ class PredictionLoop(Loop):
         return Run(self.features.add(run.weights, t, change), trace, state, None, passed)
 
     def _direction(self, learner: Learner, *args: PyTree) -> tuple[PyTree, PyTree]:
-        value_fn = self.approximator.value
-        return lanewise(lambda learner, *args: learner.direction(value_fn, *args))(learner, *args)
+        def update(learner: Learner, weights: PyTree, target: Any, trace: PyTree, t: Any) -> PyTree:
+            direction, trace = learner.direction(self.approximator.value, weights, target, trace, t)
+            return direction, restarted(
+                learner.rule, weights, trace, t
+            ) if self.truncates else trace
+
+        return lanewise(update)(learner, *args)
 
     def _read(self, learner: Learner, run: Run) -> tuple[PyTree, Array]:
         params = spread(lanewise(Learner.params)(learner, run.weights), self.lanes)
@@ -123,7 +130,9 @@ class PredictionLoop(Loop):
         if isinstance(self.approximator, Network):
             objectives = on_tangent(objectives, self.approximator, params, self.features.table)
         diverged = has_diverged(run.weights, values, run.passed)
+        scores = dict(zip(ERRORS, objectives.errors(values), strict=True))
+        if self.first_states is not None:
+            scores["start_estimate"] = matvec(self.first_states[None, :, None, None], values)[0]
         # Infinity, unlike NaN, is not skipped by anyone's mean.
-        errors = [jnp.where(diverged, jnp.inf, error) for error in objectives.errors(values)]
-        record = dict(zip(ERRORS, errors, strict=True))
+        record = {name: jnp.where(diverged, jnp.inf, x) for name, x in scores.items()}
         return record | ({"weight_history": flat(params)} if self.record_weights else {})

@@ -44,7 +44,7 @@ def sample(
     steps: int,
     network: Any = None,
     target_period: ArrayLike | None = None,
-    record_every: int | None = None,
+    record_every: int | Literal["log"] | None = None,
     record_weights: bool = False,
     sampling: Sampling | None = None,
     batch_size: int = 1,

@@ -8,15 +8,15 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from rlfa.errors import InputError, UnavailableError
 from rlfa.exact.expectation import Expectation, Update, summing
-from rlfa.models.outcomes import Outcomes, lookup
+from rlfa.models.log import Log, experience
+from rlfa.models.outcomes import Outcomes
 from rlfa.models.problem import Problem
 from rlfa.settings import PyTree, Settings
-from rlfa.sweep.bits import Choice, Purpose, bits
+from rlfa.sweep.bits import Choice, Origins, Purpose, bits
 
 Sampling = Literal["trajectory", "iid", "expected"]
 
@@ -58,16 +58,15 @@ class Stream(Settings):
 class _Drawn(Stream):
     outcomes: Outcomes
     outcome: Choice
-    origins: Any  # the states that can be drawn afresh
-    origin: Choice
+    origins: Origins
     samples: int
 
     @property
     def draws(self) -> int:
         return 1 + self.samples
 
-    def _fresh(self, seeds: Array, step: Array, sample: Array | int = 0) -> Array:
-        return lookup(self.origins, self.origin.pick(0, bits(seeds, Purpose.STATE, step, sample)))
+    def fresh(self, seeds: Array, step: Array, sample: Array | int = 0) -> Array:
+        return self.origins.pick(bits(seeds, Purpose.STATE, step, sample))
 
 
 class Trajectory(_Drawn):
@@ -76,7 +75,11 @@ class Trajectory(_Drawn):
     episodic: bool
 
     def start(self, seeds: Array) -> Array:
-        return self._fresh(seeds, jnp.uint32(0))
+        return self.fresh(seeds, jnp.uint32(0))
+
+    def pick(self, seed: Array, state: Array, step: Array) -> Array:
+        """The outcome that `draw` gives at one step."""
+        return self.outcome.pick(state, bits(seed, Purpose.OUTCOME, step, 0))
 
     def draw(self, seeds: Array, position: Array, steps: Array, count: Array) -> tuple[Any, Array]:
         def walk(state: Array, chance: tuple[Array, Any]) -> tuple[Array, Array]:
@@ -85,7 +88,7 @@ class Trajectory(_Drawn):
 
         sample = jnp.arange(self.samples, dtype=jnp.uint32)[:, None]
         chances = bits(seeds, Purpose.OUTCOME, steps[:, None, None], sample)
-        restarts = self._fresh(seeds, steps[:, None] + 1) if self.episodic else None
+        restarts = self.fresh(seeds, steps[:, None] + 1) if self.episodic else None
         last, picks = jax.lax.scan(walk, position, (chances, restarts))
         states = jax.lax.div(picks[:, 0], jnp.int32(self.outcomes.width))
         position = jnp.where(count < len(steps), states[jnp.minimum(count, len(steps) - 1)], last)
@@ -103,7 +106,7 @@ class Independent(_Drawn):
 
     def draw(self, seeds: Array, position: None, steps: Array, count: Array) -> tuple[Any, None]:
         member = MAX_SAMPLES * jnp.arange(self.batch_size, dtype=jnp.uint32)[:, None]
-        states = self._fresh(seeds, steps[:, None, None], member)
+        states = self.fresh(seeds, steps[:, None, None], member)
         sample = member[:, None] + jnp.arange(self.samples, dtype=jnp.uint32)[:, None]
         chance = bits(seeds, Purpose.OUTCOME, steps[:, None, None, None], sample)
         picks = self.outcome.pick(states[:, :, None], chance)
@@ -142,11 +145,13 @@ class Expected(Stream):
         return self.expectation.step(summing(update, weights), zero, trace)
 
 
-def default_sampling(problem: Problem, batch_size: int) -> Sampling:
+def default_sampling(problem: Problem | Log, batch_size: int) -> Sampling:
     return "iid" if problem.has_own_weighting or batch_size > 1 else "trajectory"
 
 
-def make_stream(problem: Problem, sampling: Sampling, samples: int, batch_size: int) -> Stream:
+def make_stream(
+    problem: Problem | Log, sampling: Sampling, samples: int, batch_size: int
+) -> Stream:
     """The stream that gives `samples` outcomes from each state."""
     if not 1 <= batch_size <= MAX_BATCH:
         raise InputError(f"must be between 1 and the limit of {MAX_BATCH:,}", "batch_size")
@@ -162,10 +167,9 @@ def make_stream(problem: Problem, sampling: Sampling, samples: int, batch_size: 
     if sampling == "trajectory" and problem.has_own_weighting:
         cause = "a trajectory cannot follow the problem's own weighting; use iid or expected"
         raise InputError(cause, "sampling")
-    outcomes = Outcomes.of(problem, problem.behavior).compacted()
+    outcomes = experience(problem).compacted()
     fresh = problem.start if sampling == "trajectory" else problem.visits
-    origins = np.flatnonzero(fresh).astype(np.int32)
-    tables = outcomes, Choice.of(outcomes.probability), origins, Choice.of(fresh[None, origins])
+    tables = outcomes, Choice.of(outcomes.probability), Origins.of(fresh)
     if sampling == "iid":
         return Independent(*tables, samples, batch_size)
     return Trajectory(*tables, samples, bool(problem.ends.any()))

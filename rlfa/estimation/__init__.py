@@ -1,0 +1,1 @@
+"""Sweeps of importance sampling, whose estimates improve as episodes accumulate."""

@@ -1,0 +1,1 @@
+"""Logs of a behaviour policy: reading, writing, and estimating from them."""
