@@ -7,12 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlfa import estimators, exact, losses, problems, rules, sweep, testing
+    from rlfa import estimators, exact, losses, plot, problems, rules, stats, sweep, testing
     from rlfa.collection import collect
     from rlfa.errors import InputError, UnavailableError
     from rlfa.experiment import run, solve
     from rlfa.logs.evaluation import evaluate
     from rlfa.models.problem import Problem
+    from rlfa.report.files import write_report
     from rlfa.results.store import Results, load
     from rlfa.rule import Rule, Transition
     from rlfa.runtime import configure
@@ -31,12 +32,15 @@ __all__ = [
     "exact",
     "load",
     "losses",
+    "plot",
     "problems",
     "rules",
     "run",
     "solve",
+    "stats",
     "sweep",
     "testing",
+    "write_report",
 ]
 
 _HOMES = {
@@ -52,6 +56,7 @@ _HOMES = {
     "load": "results.store",
     "run": "experiment",
     "solve": "experiment",
+    "write_report": "report.files",
 }
 
 

@@ -15,7 +15,7 @@ from rich.console import Console
 import rlfa
 from rlfa.catalogue import METHODS_OF, PROBLEMS, shipped_configs
 from rlfa.errors import InputError
-from rlfa.report import table
+from rlfa.report import terminal
 from rlfa.texts import to_json
 
 app = typer.Typer(
@@ -55,13 +55,16 @@ def run(
         bool, typer.Option("--overwrite", help="Replace the results of a different config.")
     ] = False,
     device: Annotated[Device | None, typer.Option(help="By default, JAX's own choice.")] = None,
+    report: Annotated[bool, typer.Option(help="Write report.html, figures and tables.")] = True,
     json: Json = False,
 ) -> None:
     """Sample and solve a config, print the comparison, and write the results."""
     name = device.value if device else None
     with _working():
-        found = rlfa.run(config, out, overrides=overrides or (), overwrite=overwrite, device=name)
-    _print(found.summary, json, table.comparison(found.summary, found.directory))
+        found = rlfa.run(
+            config, out, overrides=overrides or (), overwrite=overwrite, device=name, report=report
+        )
+    _print(found.summary, json, terminal.comparison(found.summary, found.directory))
 
 
 @app.command()
@@ -69,7 +72,21 @@ def solve(config: Config, overrides: Overrides = None, json: Json = False) -> No
     """Print the exact results of a config. Nothing is sampled or written."""
     with _working():
         summary = rlfa.solve(config, overrides=overrides or ()).summary
-    _print(summary, json, table.comparison(summary))
+    _print(summary, json, terminal.comparison(summary))
+
+
+@app.command()
+def report(
+    directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="What `run` wrote.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="By default the one DIR or, for several, ./comparison."),
+    ] = None,
+) -> None:
+    """Rebuild report.html, the figures and the tables. Several directories are compared."""
+    with _working():
+        page = rlfa.write_report(*directories, out=out)
+    print(f"The report is {page}")
 
 
 @app.command()
@@ -96,7 +113,7 @@ def collect(
             overrides=overrides or (),
             overwrite=overwrite,
         )
-    _print(about, json, table.collection(about, out))
+    _print(about, json, terminal.collection(about, out))
 
 
 @app.command()
@@ -118,7 +135,7 @@ def evaluate(
         except (ValueError, ArithmeticError):
             raise InputError(f"{discount!r} is not a number", source="--discount") from None
         found = rlfa.evaluate(log, number, columns=dict(x.split("=", 1) for x in column or ()))
-    _print(found, json, table.evaluation(found))
+    _print(found, json, terminal.evaluation(found))
 
 
 @app.command("list")

@@ -79,6 +79,8 @@ def _checked(problems: list[Any], episodes: int, max_steps: int | None) -> tuple
         raise InputError(f"a log is of one problem, not {len(problems)}; choose one with --set")
     if not isinstance(problem := problems[0], Problem):
         raise InputError("is a log already")
+    if problem.has_own_weighting:
+        raise InputError("has its own weighting, which no trajectory follows")
     discounts = np.unique(problem.discount[(problem.probability > 0) & ~problem.ends])
     if len(discounts) > 1:
         raise InputError("has several discounts, and a log can hold none of them")

@@ -11,8 +11,9 @@ The functions share these arguments:
 
 Below, W_it is the product of episode i's ratios up to step t, W_i that of all of them, and G_i the
 discounted return. Products are taken in log space, so only a result can overflow. For the value of
-the first action, not of the first state, set the first ratio to 1. The reference is Sutton and
-Barto, *Reinforcement Learning: An Introduction*, second edition, sections 5.5 and 5.9.
+the first action, not of the first state, set the first ratio to 1. A ratio of exactly 0 gets
+no gradient. The reference is Sutton and Barto,
+*Reinforcement Learning: An Introduction*, second edition, sections 5.5 and 5.9.
 """
 
 import jax

@@ -19,8 +19,10 @@ from rlfa.config.source import ConfigLike, read
 from rlfa.config.study import Study, about_method, parse
 from rlfa.control.hosted import HostedSweep
 from rlfa.models.environments import Hosted
+from rlfa.report.comparisons import comparisons
 from rlfa.results import netcdf
-from rlfa.results.directory import CONFIG, DATA, FIGURES, SUMMARY, staged
+from rlfa.results.directory import CONFIG, DATA, SUMMARY, check_nothing_is_lost, check_space, staged
+from rlfa.results.expected import add_curves
 from rlfa.results.optima import solve_control
 from rlfa.results.solutions import solve_prediction
 from rlfa.results.solved import Solved
@@ -56,6 +58,7 @@ def run(
     overrides: Sequence[str] = (),
     overwrite: bool = False,
     device: str | None = None,
+    report: bool = True,
     progress: bool = True,
 ) -> Results:
     """Samples and solves a config, and writes the results.
@@ -66,6 +69,7 @@ def run(
         overrides: Texts such as `"seeds=10"`, as for `--set`.
         overwrite: Whether to replace the results of a different config.
         device: `cpu` or `gpu`. By default, JAX's own choice.
+        report: Whether to write `report.html`, the figures and the tables.
         progress: Whether to show a progress bar, if standard error is a terminal.
     """
     source, hardware = read(config, overrides), find_device(device)
@@ -78,7 +82,10 @@ def run(
     console = Console(stderr=True)
     bar = Progress(console=console, transient=True, disable=not (progress and console.is_terminal))
 
-    with staged(directory, groups, study.seeds, overwrite) as stage, bar:
+    check_space(directory, groups, study.seeds)
+    with staged(directory) as stage, bar:
+        if not overwrite:
+            check_nothing_is_lost(directory, groups, study.seeds)
         task = bar.add_task("compiling", total=sum(s.updates for parts in sweeps for _, s in parts))
         solutions = _prepare(study, [sweep for parts in sweeps for _, sweep in parts])
         problems = [solved.entry for solved in solutions]
@@ -97,7 +104,8 @@ def run(
         fast = all(sweep.is_fast for parts in sweeps for _, sweep in parts)
         about = {"device": hardware.platform, "versions": versions(), "fast_path": fast}
         about |= {**totals, "blocks_reused": 0}
-        _write(stage, study, plain({"format": FORMAT, "run": about, "problems": problems}))
+        summary = plain({"format": FORMAT, "run": about, "problems": problems})
+        _write(stage, study, summary, directory.absolute().name if report else None)
     return dataclasses.replace(load(directory), _cases=study.cases)
 
 
@@ -118,7 +126,11 @@ def _sweeps(study: Study, case: Case, device: Any) -> list[_Parts]:
 
 def _solve(study: Study) -> list[Solved]:
     solve_case = solve_control if study.config.task == "control" else solve_prediction
-    return [solve_case(study, case) for case in study.cases]
+    solutions = [solve_case(study, case) for case in study.cases]
+    if study.config.exact_curves:
+        for case, solved in zip(study.cases, solutions, strict=True):
+            add_curves(study, case, solved)
+    return solutions
 
 
 def _prepare(study: Study, sweeps: list[Sweep]) -> list[Solved]:
@@ -158,10 +170,15 @@ def _sample(
     return [tally.summary(setting) | speed for setting in range(settings)], costs
 
 
-def _write(stage: Path, study: Study, summary: dict[str, Any]) -> None:
-    from rlfa.report import figures
-
-    (stage / SUMMARY).write_text(to_json(summary) + "\n", encoding="utf-8")
-    write_config(plain(study.resolved()), stage / CONFIG)
+def _write(stage: Path, study: Study, summary: dict[str, Any], title: str | None) -> None:
+    """Adds the statistics to the summary, and writes it. A `title` asks for a report."""
+    write_config(config := plain(study.resolved()), stage / CONFIG)
     with open_data(stage / DATA) as data:
-        figures.draw(summary, data, stage / FIGURES)
+        results = Results(summary, config, data, stage)
+        for comparison in (found := comparisons([results])):
+            comparison.problem.setdefault("statistics", []).append(plain(comparison.statistics()))
+        (stage / SUMMARY).write_text(to_json(summary) + "\n", encoding="utf-8")
+        if title is not None:
+            from rlfa.report import files  # Matplotlib is slow to import.
+
+            files.write([results], found, stage, [title])

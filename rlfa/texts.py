@@ -4,6 +4,11 @@ import json
 import re
 from typing import Any
 
+_NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "`": "asciigrave"}
+_NAMED |= {"<": "less", ">": "greater", "|": "bar"}
+_LATEX = {ord(c): rf"\text{name}{{}}" for c, name in _NAMED.items()}
+_LATEX |= {ord(c): "\\" + c for c in "&%$#_{}"} | {ord("\n"): " "}
+
 
 def to_json(content: dict[str, Any]) -> str:
     """Strict JSON."""
@@ -17,3 +22,12 @@ def for_spreadsheet(text: str) -> str:
     ("'=1+1", '-1')
     """
     return f"'{text}" if re.match(r"(?!-[\d.]+\Z)\s*[-=+@]", text) else text
+
+
+def for_latex(text: str) -> str:
+    r"""`text`, with each character that LaTeX would act on escaped.
+
+    >>> print(for_latex("50% of a_b"))
+    50\% of a\_b
+    """
+    return re.sub(r"(?<=-)(?=-)", "{}", text.translate(_LATEX))

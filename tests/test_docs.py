@@ -86,6 +86,11 @@ def test_a_pages_python_runs(page, follow):
     follow(page, "python")
 
 
+def test_the_page_on_the_report_runs(follow):
+    follow("docs/report.md", "bash", "python")
+    assert Path("tde.pdf").exists()
+
+
 def test_the_example_configs_are_accepted(follow):
     follow("docs/config.md", "python", "yaml")
     follow("docs/control.md", "yaml")

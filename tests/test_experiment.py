@@ -40,7 +40,7 @@ def test_blocks_and_calls_do_not_change_the_results(
     steps = [*range(0, STEPS, record_every), STEPS]
     config = {"problem": "a_split_off_policy", "methods": ["tde"], "step_size": STEP_SIZES}
     config |= {"seeds": SEEDS, "steps": STEPS, "record_every": record_every, "record_weights": True}
-    results = rlfa.run(config, tmp_path, device="cpu")
+    results = rlfa.run(config, tmp_path, device="cpu", report=False)
     assert results.summary["run"]["blocks_run"] > 1
 
     data = node(results)
@@ -62,7 +62,7 @@ def test_settings_that_compile_apart_keep_their_order(tmp_path):
 
     method = {"loss": loss, "step_size": [0.5, 1], "bonus": [0.5, 2.5]}
     config = {"problem": "a_split", "methods": [method], "seeds": 2, "steps": 1}
-    results = rlfa.run(config, tmp_path)
+    results = rlfa.run(config, tmp_path, report=False)
     wanted = [-0.25, 1.25, -0.5, 2.5]  # A's value after one step
     assert [r["sampled"]["values"][0] for r in results.summary["problems"][0]["results"]] == wanted
     assert node(results)["weights"].values[:, 1, 0].tolist() == wanted
@@ -71,7 +71,9 @@ def test_settings_that_compile_apart_keep_their_order(tmp_path):
 
 def test_expected_updates_in_float64_are_the_same_for_every_seed(tmp_path):
     config = {"problem": "baird", "methods": ["off_policy_td"], "seeds": 3, "steps": 1000}
-    results = rlfa.run(config | {"sampling": "expected", "precision": "float64"}, tmp_path)
+    results = rlfa.run(
+        config | {"sampling": "expected", "precision": "float64"}, tmp_path, report=False
+    )
     wanted = [*[114.4337] * 6, 6.8500, 335.0012]  # Sutton and Barto's figure 11.2
     assert node(results)["weights"].dtype == np.float64
     np.testing.assert_allclose(node(results)["weights"], [[wanted] * 3], rtol=0, atol=5e-5)
@@ -105,7 +107,7 @@ def test_a_sweep_over_numbers_compiles_its_loop_once(tmp_path, compilations):
         "seeds": 1,
         "steps": 20,
     }
-    results = rlfa.run(config, tmp_path)
+    results = rlfa.run(config, tmp_path, report=False)
     weights = np.concatenate([node(results, problem)["weights"][:, 0] for problem in (0, 1)])
     assert len(np.unique(weights, axis=0)) == 16  # Every number reached the loop.
     assert len([name for name in compilations if "advance" in name]) == 1

@@ -10,9 +10,9 @@ from rlfa.config import optimizers
 from rlfa.config.arguments import each_of
 from rlfa.control.agent import Exploration, Replay
 from rlfa.errors import InputError
+from rlfa.models.sampling import MAX_BATCH
 from rlfa.rule import Rule
 from rlfa.sweep.learner import MAX_TARGET_PERIOD
-from rlfa.sweep.streams import MAX_BATCH
 
 _Steps = Annotated[int, Field(ge=1, le=MAX_TARGET_PERIOD)]
 _TYPES = {

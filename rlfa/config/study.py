@@ -19,11 +19,11 @@ from rlfa.config.source import Source
 from rlfa.control.plan import ControlJob
 from rlfa.errors import InputError, under
 from rlfa.estimation.plan import EstimationJob
+from rlfa.models.sampling import Sampling
 from rlfa.sweep.contract import fix, fixed_leaves
 from rlfa.sweep.job import MAX_STEPS, Job, Options
 from rlfa.sweep.plan import PredictionJob
 from rlfa.sweep.sampling import check_seeds
-from rlfa.sweep.streams import Sampling
 
 MAX_SEEDS = 10_000_000
 MAX_UPDATES = 10**14
@@ -49,7 +49,7 @@ class Config:
     sampling: Sampling | None = None
     approximator: Any = "linear"
     precision: Literal["float32", "float64"] = "float32"
-    exact_curves: Literal[False] = False
+    exact_curves: bool = False
     task: Literal["prediction", "control"] = "prediction"
 
 

@@ -35,9 +35,11 @@ class Expectation(Settings):
     visits: Any  # [states]
 
     @staticmethod
-    def of(problem: Problem | Log, samples: int) -> "Expectation":
+    def of(problem: Problem | Log, samples: int, visits: Any = None) -> "Expectation":
+        """`visits` weights the states, in place of their long-run shares."""
+        visits = problem.visits if visits is None else visits
         outcomes = experience(problem)
-        choices = (outcomes.probability > 0).sum(axis=1) * (problem.visits > 0)
+        choices = (outcomes.probability > 0).sum(axis=1) * (visits > 0)
         if (total := np.sum(choices.astype(float) ** samples)) > MAX_CASES:
             raise UnavailableError(
                 f"the expected update has {total:.3g} terms, more than the limit of {MAX_CASES:,}"
@@ -47,10 +49,8 @@ class Expectation(Settings):
         case = np.arange(len(state)) - (np.cumsum(counts) - counts)[state]
         base = choices[state, None]
         picks = state[:, None] * outcomes.width + case[:, None] // base ** np.arange(samples) % base
-        probability = problem.visits[state] * outcomes.probability.ravel()[picks].prod(axis=1)
-        return Expectation(
-            outcomes, picks.astype(np.int32), probability, problem.start, problem.visits
-        )
+        probability = visits[state] * outcomes.probability.ravel()[picks].prod(axis=1)
+        return Expectation(outcomes, picks.astype(np.int32), probability, problem.start, visits)
 
     def per_state(self, trace: PyTree) -> PyTree:
         """A copy of `trace` for each state."""

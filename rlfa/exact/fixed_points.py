@@ -69,9 +69,13 @@ def linear_system(problem: Problem, rule: Rule) -> LinearSystem:
         flow = Flow(problem, rule.in_expectation())
         if (matrix := affine_matrix(flow)) is None:
             raise UnavailableError("the expected update is not affine in the weights")
-        b, push = flow(np.stack([0 * flow.start, flow.start]))
-        eigenvalues = _eigenvalues(matrix, _felt(flow, matrix, _reach(flow, matrix, push)))
-    return LinearSystem(matrix, b, eigenvalues)
+        b = flow(0 * flow.start[None])[0]
+        return LinearSystem(matrix, b, _eigenvalues(matrix, moving_basis(flow, matrix)))
+
+
+def moving_basis(flow: Flow, matrix: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the directions within which stability is judged."""
+    return _felt(flow, matrix, _reach(flow, matrix, flow(flow.start[None])[0]))
 
 
 def fixed_point(

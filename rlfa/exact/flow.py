@@ -89,10 +89,18 @@ class Flow:
 
     def params(self, point: np.ndarray) -> np.ndarray:
         """The value function's weights within `point`."""
-        return np.asarray(self.rule.params(self._unravel(point)))
+        return np.asarray(self.rule.params(self.unravel(point)))
+
+    def params_matrix(self) -> np.ndarray:
+        """`params`, which must be linear, as a matrix."""
+        matrix = np.stack([self.params(unit) for unit in np.eye(len(self.start))], axis=1)
+        point = np.random.default_rng(0).normal(size=len(self.start))
+        if not np.allclose(matrix @ point, self.params(point)):
+            raise UnavailableError("the rule's parameters are not linear in its weights")
+        return matrix
 
     def _arguments(self, points: np.ndarray) -> PyTree:
-        weights = self._unravel(points.T)
+        weights = self.unravel(points.T)
         if self._tabulate:
             weights = jax.tree.map(lambda w: self.problem.features @ w, weights)
         return *self._inputs, jax.tree.map(lambda w: w[..., None], weights), self._traces
@@ -109,7 +117,7 @@ class Flow:
         x = self.problem.features
         return np.vstack([x.T @ leaf for leaf in leaves] if self._tabulate else leaves).T
 
-    def _unravel(self, flat: np.ndarray) -> PyTree:
+    def unravel(self, flat: np.ndarray) -> PyTree:
         pieces = np.split(flat, np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes]))
         leaves = [x.reshape(s + flat.shape[1:]) for x, s in zip(pieces, self._shapes, strict=False)]
         return jax.tree.unflatten(self._structure, leaves)

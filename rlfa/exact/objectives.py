@@ -107,9 +107,17 @@ def minima(problem: Problem) -> dict[str, np.ndarray]:
     check_solvable(problem)
     if isinstance(problem, Log):
         raise UnavailableError("a log has no model, so its true values, VE and BE are unknown")
+    rounding = 1e-13 * np.sqrt(feature_size(problem))
+    return {
+        name: _shortest(rows, problem.initial_weights, rounding)
+        for name, rows in error_rows(problem).items()
+    }
+
+
+def error_rows(problem: Problem) -> dict[str, np.ndarray]:
+    """For each error, a matrix: the error is the squared length of rows @ (weights, 1)."""
     objectives, x = Objectives.of(problem), dense(problem.features)
     o, root = objectives.outcomes, np.sqrt(problem.weighting)
-    # Each error is the squared length of rows @ (weights, 1).
     value_rows = root[:, None] * np.column_stack([x, -problem.true_values])
     bellman, tde_rows = np.zeros_like(value_rows), value_rows[:0]
     columns = zip(o.probability.T, o.reward.T, o.discount.T, o.next_state.T, strict=True)
@@ -121,11 +129,7 @@ def minima(problem: Problem) -> dict[str, np.ndarray]:
     be_rows = root[:, None] * bellman
     projection = objectives.projection
     pbe_rows = be_rows if projection is None else projection[..., 0, 0] @ bellman
-    rounding = 1e-13 * np.sqrt(feature_size(problem))
-    return {
-        name: _shortest(rows, problem.initial_weights, rounding)
-        for name, rows in zip(ERRORS, (value_rows, be_rows, pbe_rows, tde_rows), strict=True)
-    }
+    return dict(zip(ERRORS, (value_rows, be_rows, pbe_rows, tde_rows), strict=True))
 
 
 def _shortest(rows: np.ndarray, start: np.ndarray, rounding: float) -> np.ndarray:

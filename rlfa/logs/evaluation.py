@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,8 @@ def evaluate(
     >>> round(evaluate(log, 1)["estimates"]["weighted_is"]["value"], 9)
     2.0
     """
-    if not 0 <= discount <= 1:
-        raise InputError(f"{discount:g} is not between 0 and 1", "discount")
+    if not isinstance(discount, Real) or not 0 <= discount <= 1:
+        raise InputError(f"{discount!r} is not between 0 and 1", "discount")
     rows = read_rows(log, columns or {})
     episodes = resampling.Episodes.of(
         rows.first, rows.target_prob, rows.behavior_prob, rows.reward, discount

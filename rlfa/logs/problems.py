@@ -28,9 +28,8 @@ def from_log(
 ) -> Log:
     """The keywords are the keys of a config's `problem`. Control needs no probabilities."""
     own = () if isinstance(features, str | Mapping) else tuple(features)
-    observed = own or ("state",)
-    needed = [*observed, *PROBABILITIES * (task == "prediction")]
-    with open_log(log, columns or {}, needed, [f"next_{key}" for key in observed]) as reader:
+    needed = [*["state"] * (not own), *PROBABILITIES * (task == "prediction")]
+    with open_log(log, columns or {}, needed, own) as reader:
         rows, states = reader.rows(), None
         actions, (action,) = reader.names("action")
         if own:
@@ -69,10 +68,11 @@ def _by_names(reader: Reader, rows: Rows) -> tuple[tuple[str, ...], np.ndarray, 
     reader.refuse(state < 0, "state")
     next_state = np.roll(state, -1)
     if given:
-        reader.refuse((given[0] < 0) & ~rows.terminated, "next_state")
+        reader.refuse((given[0] < 0) & rows.truncated, "next_state")
         cause = "is not the state of its episode's next row; is a row missing, or out of order?"
-        reader.refuse((given[0] != next_state) & ~reader.last, "next_state", cause)
-        next_state = given[0]
+        differs = (given[0] != next_state) & (given[0] >= 0)
+        reader.refuse(differs & ~reader.last, "next_state", cause)
+        next_state = np.where(rows.truncated, given[0], next_state)
     else:
         reader.refuse(rows.truncated, "state", _UNKNOWN_NEXT.format("'next_state'"))
     codes, first = np.unique(np.append(state, next_state[rows.truncated]), return_index=True)

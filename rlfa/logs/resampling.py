@@ -148,6 +148,8 @@ def _step_means(
 
     `ended` is the log of each resample's weight that earns nothing. Resamples share one scale, and
     so one product of matrices. Those whose weights are out of its range then get another.
+    The scale is that of the first one left, so each round settles at least that one. What is
+    clipped at e^±300 is either negligible beside 1e-100, or sends its resample to the next round.
     """
     felt = counts.any(axis=1) & (ended < log_weights.max() + 750)  # or else the share underflows
     values, left = np.zeros(len(counts)), np.flatnonzero(felt)

@@ -20,7 +20,9 @@ COLUMNS: dict[str, Kind] = {
     "target_prob": "number",
     "terminated": "flag",
     "truncated": "flag",
+    "done": "flag",  # in place of `terminated`
 }
+_FLAGS = ("terminated", "truncated", "done")
 PROBABILITIES = ("behavior_prob", "target_prob")
 
 _ROUNDING = 1e-6  # by which a probability in float32 may pass 1
@@ -44,35 +46,42 @@ def read_rows(log: LogLike, columns: Mapping[str, str]) -> Rows:
 
 @contextmanager
 def open_log(
-    log: LogLike,
-    columns: Mapping[str, str],
-    needed: Sequence[str],
-    optional: Sequence[str] = (),
+    log: LogLike, columns: Mapping[str, str], needed: Sequence[str], features: Sequence[str] = ()
 ) -> Iterator["Reader"]:
-    """Loads the columns that every log has, and these. One that is not rlfa's holds numbers."""
-    for key in columns.keys() - {*COLUMNS, *needed, *optional}:
-        raise unknown("column", key, COLUMNS)
-    with open_table(log, [columns.get(key, key) for key in COLUMNS]) as table:
-        needed = ["episode", "action", "reward", *needed]
-        yield Reader(table, columns, needed, ["step", "terminated", "truncated", *optional])
+    """Loads the columns that every log has, these, and any `next_` ones that go with them."""
+    for key in set(features) & (COLUMNS.keys() - {"state", "step"}):
+        raise InputError(f"{key!r} is no part of a state", "features")
+    kinds: dict[str, Any] = COLUMNS | {
+        prefix + key: "number" for key in features for prefix in ("", "next_")
+    }
+    for key in columns.keys() - kinds:
+        raise unknown("column", key, kinds)
+    observed = [key for key in ("state", *features) if key in (*needed, *features)]
+    following = {f"next_{key}": f"next_{columns.get(key, key)}" for key in observed}
+    names = {key: key for key in kinds} | following | dict(columns)
+    required = ["episode", "action", "reward", *needed, *features]
+    with open_table(log, [*names.values(), *following]) as table:
+        places: dict[str, int] = {}
+        for key in dict.fromkeys([*required, "step", *_FLAGS, *following]):
+            place = table.find(names[key])
+            if place is None and (key in required or key in columns):
+                advice = f"name the right one with --column {key}=NAME, or under `columns`"
+                raise table.missing(names[key], advice)
+            place = table.find(key) if place is None and key in following else place
+            for other in (other for other, taken in places.items() if taken == place):
+                if key != "done":
+                    raise InputError(f"column {names[key]!r} cannot be both {other!r} and {key!r}")
+            if place is not None and not (key == "done" and {"terminated"} & places.keys()):
+                places[key] = place
+        table.load({place: kinds[key] for key, place in places.items()})
+        yield Reader(table, places)
 
 
 class Reader:
     """Its arrays, and the rows that it is told of, are in the order of `Rows`."""
 
-    def __init__(
-        self, table: Table, columns: Mapping[str, str], needed: list[str], optional: list[str]
-    ) -> None:
-        self._table, self._places = table, dict[str, int]()
-        for key in dict.fromkeys([*needed, *optional]):
-            if (place := table.find(name := columns.get(key, key))) is not None:
-                for other in (other for other, taken in self._places.items() if taken == place):
-                    raise InputError(f"column {name!r} cannot be both {other!r} and {key!r}")
-                self._places[key] = place
-            elif key in needed or key in columns:
-                advice = f"name the right one with --column {key}=NAME, or under `columns`"
-                raise table.missing(name, advice)
-        table.load({place: COLUMNS.get(key, "number") for key, place in self._places.items()})
+    def __init__(self, table: Table, places: dict[str, int]) -> None:
+        self._table, self._places = table, places
         self._order: Any = np.s_[:]
         self.refuse(~table.present(self._places["action"]), "action")
         _, (episode,) = table.codes(self._places["episode"])
@@ -90,9 +99,7 @@ class Reader:
     def rows(self) -> Rows:
         behavior, target = map(self._probability, PROBABILITIES)
         self.refuse(behavior == 0, "behavior_prob", "cannot be right for an action that was taken")
-        terminated, truncated = map(self._flag, ("terminated", "truncated"))
-        if "terminated" not in self:
-            terminated = self.last & ~truncated
+        terminated = self._terminated()
         first, reward = np.flatnonzero(np.roll(self.last, 1)), self.numbers("reward")
         self.refuse(np.abs(reward) > 1e30, "reward", "is larger than the limit of 1e30")
         return Rows(first, reward, behavior, target, terminated, self.last & ~terminated)
@@ -121,14 +128,18 @@ class Reader:
         self.refuse(values > 1 + _ROUNDING, key, "is not a probability, from 0 to 1")
         return values
 
-    def _flag(self, key: str) -> np.ndarray:
-        if key not in self:
-            return np.zeros(len(self.last), bool)
-        values = self._table.numbers(self._places[key])[self._order]
-        self.refuse((values != 0) & (values != 1), key, "is neither true nor false")
-        cause = "ends the episode, but it has later rows; do two episodes share a name?"
-        self.refuse((values == 1) & ~self.last, key, cause)
-        return values == 1
+    def _terminated(self) -> np.ndarray:
+        """A flag may be left empty, but on a last row only if another is true."""
+        flags = {k: self._table.numbers(self._places[k])[self._order] for k in _FLAGS if k in self}
+        ends = np.any([x == 1 for x in flags.values()], axis=0)
+        for key, x in flags.items():
+            excused = np.isnan(x) & (ends | ~self.last)
+            self.refuse((x != 0) & (x != 1) & ~excused, key, "is neither true nor false")
+            cause = "ends the episode, but it has later rows; do two episodes share a name?"
+            self.refuse((x == 1) & ~self.last, key, cause)
+        if "terminated" in flags:
+            return flags["terminated"] == 1
+        return self.last & (flags.get("done", 1) == 1) & (flags.get("truncated", 0) != 1)
 
     def _check_steps(self, step: np.ndarray) -> None:
         """Each episode counts from the same number, or else one count runs through the log."""

@@ -1,5 +1,6 @@
 """Writes a log, whole or not at all."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from rlfa.texts import for_spreadsheet
 
 
 def check_destination(path: Path, overwrite: bool) -> None:
-    if not format_of(path):
+    if not re.search(r"\.((csv|jsonl)(\.gz)?|parquet)$", path.name):
         raise InputError("must end in .csv, .parquet or .jsonl", source=str(path))
     if path.is_dir() or (path.exists() and not overwrite):
         raise InputError("exists; choose another --out, or give --overwrite", source=str(path))

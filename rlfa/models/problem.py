@@ -139,6 +139,11 @@ class Problem:
         moves = chains.chain(following, self.behavior[..., None] * self.probability, count + 1)
         return sparse.vstack([moves[:count], np.append(self.start, 0)[None]], format="csr")
 
+    @cached_property
+    def reached(self) -> np.ndarray:
+        """The states that the behaviour can get to."""
+        return chains.reachable(self.stream[:-1, :-1], self.start > 0)
+
     def values_of(self, policy: np.ndarray) -> np.ndarray:
         """The exact value of each state under `policy`, `[states, actions]`."""
         chance = policy[..., None] * self.probability
@@ -159,7 +164,7 @@ class Problem:
         restart = len(self.states)
         if any(restart not in states for states in chains.closed_classes(self.stream, restart)):
             raise InputError("needs episodes that end, and this problem's may go on for ever")
-        reached = 1.0 * chains.reachable(self.stream, np.arange(restart + 1) == restart)[:-1]
+        reached = 1.0 * self.reached
         return chains.geometric_sum(sparse.diags_array(reached) @ self.stream[:-1, :-1], reached)
 
     def _place(self, index: Sequence[int]) -> str:

@@ -1,83 +1,131 @@
-"""What all figures share: each method's colour and name, the legend, and the axis of steps."""
+"""What all figures share: the look of a method's line, the legend, and the axes' ranges."""
 
 import math
 import textwrap
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rlfa.report.selection import Entry, best, by_method, result_name
+from rlfa.report.contenders import Contender
 
-BAND_SEEDS = 2000
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and then more.
-COLOURS: list[Any] = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
-COLOURS += [colormaps["tab20b"](i) for i in (0, 12, 4, 8, 16, 3, 15, 7, 11, 19)]
+Key = dict[str, dict[str, Any]]
+"""Marks to explain in a legend: each one's text, and its style."""
 
+CROWDED = 6
+"""With more methods than this, one panel holds no bands, and each method gets a panel too."""
 
-class Series(NamedTuple):
-    name: str
-    colour: Any
-    result: Entry
-    data: Any  # the setting's xarray Dataset
+OFF_SCALE: dict[str, Any] = {"marker": "x", "markersize": 6, "linestyle": "", "clip_on": False}
 
 
-def series_of(problem: Entry, data: Any) -> list[Series]:
-    """Each method at its best setting."""
-    series = []
-    for i, results in enumerate(by_method(problem)):
-        result = results[setting := best(results)]
-        name = result_name(result, results)
-        if diverged := result["sampled"]["diverged"]:
-            name += f" ({diverged:,} diverged)"
-        dataset = data[result["group"]].dataset.isel(setting=setting)
-        series.append(Series(name, COLOURS[i % len(COLOURS)], result, dataset))
-    return series
+def look(c: Contender, among: Sequence[Contender]) -> dict[str, Any]:
+    """Later lines are thinner, and markers take turns, so that no line hides an equal one."""
+    place = among.index(c) / len(among)
+    return {
+        "color": c.style.colour,
+        "marker": c.style.marker,
+        "markersize": 4.5,
+        "markevery": (0.04 + 0.3 * place, 0.3),
+        "linewidth": 2.4 - 1.4 * place if len(among) <= CROWDED else 1.2,
+        "label": literal(c.name),
+    }
 
 
-def over_steps(axes: Axes, label: str) -> None:
-    axes.set_ylabel(label)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+def tidy(axes: Axes, x: str, y: str) -> None:
+    axes.set(xlabel=literal(x), ylabel=literal(y))
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def fit_errors(axes: Axes, means: list[np.ndarray], limits: list[float]) -> float:
-    """Sets the vertical axis, and returns its top. A curve that runs away flattens no other."""
-    points = np.concatenate([*means, limits])
+def over_steps(axes: Axes, contenders: Sequence[Contender], label: str) -> None:
+    """The axis is logarithmic for episodes, and for recordings that are."""
+    steps, unit = contenders[0].steps, contenders[0].group["step"].attrs["long_name"]
+    last = max(c.steps[-1] for c in contenders)
+    if last > 10 * steps[1] and (unit == "episodes" or np.diff(steps).max() > steps[1]):
+        axes.set(xscale="log", xlim=(steps[1], last))
+    else:
+        axes.set_xlim(0, last)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    tidy(axes, unit, label)
+
+
+def fit_errors(axes: Axes, curves: Sequence[np.ndarray], limits: Sequence[float] = ()) -> None:
+    """Sets the vertical axis. A curve that runs away flattens no other."""
+    points = np.concatenate([*curves, limits])
     points = points[np.isfinite(points) & (points > 0)]
     if not points.size:
-        return 1
-    starts = np.array([*limits, *(mean[0] for mean in means)])
+        axes.set_ylim(-0.05, 1)
+        return
+    starts = np.array([*limits, *(curve[0] for curve in curves)])
     level = starts[np.isfinite(starts)].max(initial=0) or np.median(points)
-    top = min(points.max(), 1e4 * level)
-    if top <= 5 * level:
+    some_stay = any(curve[-1] <= 5 * level for curve in curves)
+    top = min(points.max(), (30 if some_stay else 1e6) * level)
+    late = [curve[len(curve) // 10 :].max() for curve in curves]
+    if top <= 5 * level and not np.median(late) < level / 8:
         axes.set_ylim(-0.03 * top, 1.12 * top)
-        return top
+        return
     # Logarithmic, but for a short linear part that keeps a limit of 0 in view.
-    linear = 10 ** math.floor(math.log10(np.clip(points.min(), 1e-3 * level, level)))
-    axes.set_yscale("symlog", linthresh=linear)
-    axes.set_ylim(-0.2 * linear, 1.3 * top)
-    return top
-
-
-def new_figure(title: str, series: list[Series], key: dict[str, Any], height: float) -> Figure:
-    """An empty figure, above a legend of the methods' colours and of the marks in `key`."""
-    handles = [Line2D([], [], color=s.colour, linewidth=4) for s in series]
-    handles += [Line2D([], [], color="black", **style) for style in key.values()]
-    names = [textwrap.fill(name, 50) for name in (*(s.name for s in series), *key)]
-    columns = 3 if max(map(len, names)) < 34 else 2
-    lines = sum(name.count("\n") + 1 for name in names) / columns
-    figure = Figure(figsize=(9, height + 0.22 * lines), layout="constrained")
-    figure.suptitle(literal(textwrap.fill(title, 90)))
-    figure.legend(
-        handles, map(literal, names), loc="outside lower center", ncols=columns, frameon=False
+    linear = 10 ** math.floor(math.log10(np.clip(points.min(), 1e-4 * level, level)))
+    axes.set_yscale("symlog", linthresh=linear, linscale=0.4)
+    has_zero = (
+        min(*limits, *(np.nanmin(curve, initial=np.inf) for curve in curves), np.inf) < linear
     )
+    axes.set_ylim(-0.2 * linear if has_zero else max(linear, points.min() / 2), 1.4 * top)
+
+
+def fit_values(axes: Axes, values: Sequence[float] | np.ndarray, margin: float = 0.08) -> None:
+    if (known := np.asarray(values, float)[np.isfinite(values)]).size:
+        room = margin * (np.ptp(known) or np.abs(known).max() or 1)
+        axes.set_ylim(known.min() - room, known.max() + room)
+
+
+def in_view(axes: Axes, y: np.ndarray) -> np.ndarray:
+    """`y`, with what is infinite or huge brought near enough to be drawn leaving the axes."""
+    low, high = axes.get_ylim()
+    return np.clip(y, low - 1e3 * (high - low), high + 1e3 * (high - low))
+
+
+def mark_off_scale(axes: Axes, x: Any, y: Any, colour: str) -> None:
+    """Crosses on the edge, for the points beyond it. NaN stands for a diverged mean."""
+    (low, high), x, y = axes.get_ylim(), np.asarray(x), np.asarray(y, float)
+    if (off := ~((low <= y) & (y <= high))).any():
+        axes.plot(x[off], np.where(y[off] < low, low, high), color=colour, **OFF_SCALE)
+
+
+def say(axes: Axes, text: str) -> None:
+    axes.text(0.5, 0.5, text, ha="center", transform=axes.transAxes)
+
+
+def new_figure(title: str, height: float) -> Figure:
+    figure = Figure(figsize=(9, height), dpi=130, layout="constrained")
+    figure.suptitle(literal(textwrap.fill(title, 90)))
     return figure
+
+
+def add_legend(figure: Figure, contenders: Sequence[Contender], key: Key) -> Figure:
+    """Makes room below the panels for the methods, and for the marks in `key`."""
+    handles = [Line2D([], [], color=c.style.colour, marker=c.style.marker) for c in contenders]
+    handles += [Line2D([], [], **{"color": "black", **style}) for style in key.values()]
+    if names := [textwrap.fill(name, 56) for name in (*(c.name for c in contenders), *key)]:
+        columns = int(np.clip(128 // (max(map(len, names)) + 7), 2, 10))
+        lines = math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
+        figure.set_figheight(figure.get_figheight() + 0.2 * lines)
+        place: Any = {"loc": "outside lower center", "ncols": columns, "frameon": False}
+        figure.legend(handles, map(literal, names), fontsize=9, **place)
+    return figure
+
+
+def panels(figure: Figure, count: int, columns: int) -> list[Axes]:
+    columns = min(count, columns)
+    return [figure.add_subplot(math.ceil(count / columns), columns, i + 1) for i in range(count)]
+
+
+def entitle(axes: Axes, text: str, width: int) -> None:
+    axes.set_title(literal(textwrap.fill(text, width, max_lines=4)), fontsize=9)
 
 
 def literal(text: str) -> str:

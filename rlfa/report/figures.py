@@ -1,159 +1,145 @@
-"""Learning curves, values by state, and weights. Each method is drawn at its best setting."""
+"""Whole figures: panels, a title and a legend."""
 
 import math
-import textwrap
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rlfa.exact.objectives import ERRORS
-from rlfa.report import control_figures, estimate_figures
-from rlfa.report.canvas import (
-    BAND_SEEDS,
-    Series,
-    fit_errors,
-    literal,
-    new_figure,
-    over_steps,
-    series_of,
-)
-from rlfa.report.selection import Entry, is_estimator, problem_name
+from rlfa.report import curves, differences, geometry, sensitivity, values
+from rlfa.report.canvas import CROWDED, Key, add_legend, entitle, new_figure, panels
+from rlfa.report.comparisons import Comparison
+from rlfa.report.contenders import Contender
 
-_MOST_STATES = 40
 _MOST_WEIGHTS = 10
+_MOST_KEYS = 4  # of settings, with a figure of sensitivity each
 
 
-def draw(summary: Entry, data: Any, directory: Path) -> None:
-    """Writes each problem's figures, from the summary and the open `results.nc`."""
-    for problem in summary["problems"]:
-        title, series = problem_name(problem, summary["problems"]), series_of(problem, data)
-        stem = series[0].result["group"].split("/")[0]
-        estimators = [s for s in series if is_estimator(s.result)]
-        rules, figures = [s for s in series if not is_estimator(s.result)], {}
-        if problem["task"] == "control":
-            figures["curves"] = control_figures.curves(title, problem, rules)
-        elif rules:
-            figures["curves"] = _curves(title, ERRORS[2:] if "log" in problem else ERRORS, rules)
-        if estimators:
-            figures["estimates"] = estimate_figures.estimates(title, problem, estimators)
-        by_state = [s for s in series if s.result["sampled"]["values"]]
-        if "position" in data[stem]:
-            figures["policy"] = control_figures.policies(title, data[stem], series)
-        elif by_state:
-            figures["values"] = _values(title, problem, by_state)
-        if rules and "weight_history" in rules[0].data:
-            figures["weights"] = _weights(title, rules)
-        for kind, figure in figures.items():
-            figure.savefig(directory / f"{stem}.{kind}.png", dpi=120)
+class Drawing(NamedTuple):
+    section: str  # of the report
+    kind: str  # in its file's name
+    figure: Figure
 
 
-def _curves(title: str, errors: tuple[str, ...], series: list[Series]) -> Figure:
-    key: dict[str, Any] = {"mean over seeds": {}}
-    if any(s.result["exact"]["status"] == "stable" for s in series):
-        key["stable fixed point"] = {"linestyle": "--"}
-    if any(map(_has_band, series)):
-        key["10% to 90% of seeds"] = {"linewidth": 8, "alpha": 0.2}
-    figure = new_figure(title, series, key, height=2 + len(errors))
-    grid = figure.subplots(len(errors) // 2, 2, sharex=True, squeeze=False)
-    for axes, error in zip(grid.flat, errors, strict=True):
-        _error_panel(axes, error, series)
-    for axes in grid[-1]:
-        axes.set_xlabel("step")
-    return figure
+def drawings(comparison: Comparison) -> Iterator[Drawing]:
+    """Every figure that has something to show."""
+    everyone, names = comparison.contenders, curves.variables(comparison)
+    yield Drawing("curves", "curves", _curves(comparison, names))
+    if len(everyone) > CROWDED:
+        figure = _each(
+            comparison, everyone, lambda ax, c: curves.draw(ax, comparison, [c], names[0])
+        )
+        yield Drawing("curves", "spread", figure)
+    if recorded := [c for c in everyone if "weight_history" in c.group]:
+        yield Drawing("curves", "weights", _weights(comparison, recorded))
+    for i, key in enumerate(sensitivity.swept_keys(comparison)[:_MOST_KEYS]):
+        kind = "sensitivity" + f"_{i + 1}" * (i > 0)
+        yield Drawing("sensitivity", kind, _sensitivity(comparison, key))
+    if "position" in comparison.node:
+        yield Drawing("values", "policy", _policies(comparison))
+    elif shown := values.with_values(comparison):
+        yield Drawing("values", "values", _single(comparison, shown, values.draw, 3.8))
+    if pairs := differences.against_baseline(comparison, everyone):
+        height = 1.3 + 0.36 * len(pairs)
+        figure = _single(comparison, everyone, differences.draw, height, named=False)
+        yield Drawing("differences", "differences", figure)
+    if shown := geometry.in_plane(comparison):
+        yield Drawing("geometry", "geometry", _geometry(comparison, shown))
 
 
-def _has_band(s: Series) -> bool:
-    return not s.result["sampled"]["diverged"] and any(s.result["sampled"]["values_sem"] or [1])
+def _single(
+    comparison: Comparison,
+    contenders: Sequence[Contender],
+    draw: Callable[[Axes, Comparison, Sequence[Contender]], Key],
+    height: float,
+    named: bool = True,
+) -> Figure:
+    figure = new_figure(comparison.title, height)
+    key = draw(figure.add_subplot(), comparison, contenders)
+    return add_legend(figure, contenders if named else [], key)
 
 
-def _error_panel(axes: Axes, error: str, series: list[Series]) -> None:
-    means = [np.sqrt(s.data[f"mean_{error}"].values) for s in series]
-    stable = [s for s in series if s.result["exact"]["status"] == "stable"]
-    limits = [math.sqrt(s.result["exact"]["errors"][error]) for s in stable]
-    beyond = 1e3 * fit_errors(axes, means, limits)
-    if all(np.isnan(mean[0]) for mean in means):
-        axes.text(0.5, 0.5, "too large to compute", ha="center", transform=axes.transAxes)
-    # Later curves are thinner, so that one which lies on an earlier one does not hide it.
-    for s, mean, width in zip(series, means, np.linspace(3, 1.2, len(series)), strict=True):
-        steps = s.data["step"].values
-        axes.plot(steps, np.minimum(mean, beyond), color=s.colour, linewidth=width)
-        if _has_band(s):
-            band = np.quantile(np.sqrt(s.data[error][:BAND_SEEDS].values), [0.1, 0.9], axis=0)
-            axes.fill_between(
-                steps, *band, color=s.colour, alpha=min(0.2, 0.8 / len(series)), linewidth=0
-            )
-    heights = [axes.transLimits.transform(axes.transScale.transform((0, x)))[1] for x in limits]
-    for s, limit, height in zip(stable, limits, heights, strict=True):
-        # Equal limits take turns along one line.
-        sharing = [t.name for t, y in zip(stable, heights, strict=True) if abs(y - height) < 0.005]
-        dashes = (6 * sharing.index(s.name), (4, 6 * len(sharing) - 4))
-        axes.axhline(limit, color=s.colour, linewidth=1.1, linestyle=dashes, zorder=1)
-    over_steps(axes, f"root {error.upper()}")
+def _each(
+    comparison: Comparison, contenders: Sequence[Contender], draw: Callable[[Axes, Contender], Key]
+) -> Figure:
+    """A panel for each method."""
+    columns = 3 if len(contenders) < 10 else 4
+    figure = new_figure(comparison.title, 0.7 + 2.3 * math.ceil(len(contenders) / columns))
+    key: Key = {}
+    for i, (axes, c) in enumerate(
+        zip(panels(figure, len(contenders), columns), contenders, strict=True)
+    ):
+        key |= draw(axes, c)
+        entitle(axes, c.name, 100 // min(columns, len(contenders)))
+        axes.tick_params(labelsize=8)
+        axes.set_ylabel("" if i % columns else axes.get_ylabel(), fontsize=9)
+        axes.set_xlabel("" if i + columns < len(contenders) else axes.get_xlabel(), fontsize=9)
+    return add_legend(figure, [], key)
 
 
-def _error(s: Series) -> np.ndarray:
-    """A mean error at each recording, or 0 where the problem has no exact values."""
-    known = [s.data[name].values for name in ("mean_ve", "mean_q_error") if name in s.data]
-    return known[0] if known and not np.isnan(known[0][0]) else np.zeros(s.data.sizes["step"])
+def _curves(comparison: Comparison, names: list[str]) -> Figure:
+    figure = new_figure(comparison.title, 6 if len(names) > 3 else 3.8)
+    key: Key = {}
+    for axes, name in zip(
+        panels(figure, len(names), 3 if len(names) == 3 else 2), names, strict=True
+    ):
+        key |= curves.draw(axes, comparison, comparison.contenders, name)
+    return add_legend(figure, comparison.contenders, key)
 
 
-def _values(title: str, problem: Entry, series: list[Series]) -> Figure:
-    hollow = {"marker": "o", "markersize": 9, "markerfacecolor": "none", "linestyle": ""}
-    key: dict[str, Any] = {
-        "optimal value" if problem["task"] == "control" else "true value": {},
-        "fixed point": hollow,
-        "unstable fixed point": {"marker": "x", "linestyle": ""},
-    }
-    key["mean over seeds, last step"] = {"marker": ".", "markersize": 8, "linestyle": ""}
-    if all(s.result["exact"]["status"] != "unstable" for s in series):
-        del key["unstable fixed point"]
-    if not problem["true_values"]:
-        del key[next(iter(key))]
-    weights = np.array(problem["weighting"])
-    states = np.sort(np.argsort(-weights, kind="stable")[: min(_MOST_STATES, np.sum(weights > 0))])
-    figure = new_figure(title, series, key, height=4)
-    axes, places = figure.subplots(), np.arange(len(states))
-    true = np.array(problem["true_values"] or np.nan * weights)[states]
-    axes.hlines(true, places - 0.42, places + 0.42, color="black", linewidth=1.2)
-    first = max(_error(s)[0] ** 0.5 for s in series)
-    reach = 100 * (np.abs(true).max() + first or 1)  # NaN on a log
-    for i, s in enumerate(series):
-        x, exact = places + 0.8 * ((i + 0.5) / len(series) - 0.5), s.result["exact"]
-        if exact["values"]:
-            style = key["unstable fixed point" if exact["status"] == "unstable" else "fixed point"]
-            axes.plot(x, np.array(exact["values"])[states], color=s.colour, **style)
-        mean = np.array(s.result["sampled"]["values"], float)[states]
-        mean[np.abs(mean) > reach] = np.nan  # On its way out, it would flatten all the others.
-        axes.plot(x, mean, color=s.colour, **key["mean over seeds, last step"])
-    names = [literal(problem["states"][s][:30]) for s in states]
-    axes.set_xticks(places, names, rotation=90 if sum(map(len, names)) + 2 * len(names) > 80 else 0)
-    part = (
-        f" ({len(states)} of {len(weights):,}, by weighting)" if len(states) < len(weights) else ""
+def _sensitivity(comparison: Comparison, key: str) -> Figure:
+    def draw(axes: Axes, comparison: Comparison, contenders: Sequence[Contender]) -> Key:
+        return sensitivity.draw(axes, comparison, contenders, key)
+
+    swept = [c for c in comparison.contenders if key in c.swept()]
+    if len(swept) <= CROWDED:
+        return _single(comparison, swept, draw, 4)
+    return _each(comparison, swept, lambda axes, c: draw(axes, comparison, [c]))
+
+
+def _weights(comparison: Comparison, contenders: list[Contender]) -> Figure:
+    def draw(axes: Axes, c: Contender) -> Key:
+        lines = curves.weights(axes, c, _MOST_WEIGHTS)
+        return {f"w{i + 1}": {"color": line.get_color()} for i, line in enumerate(lines)}
+
+    return _each(comparison, contenders, draw)
+
+
+def _policies(comparison: Comparison) -> Figure:
+    height, width = (
+        comparison.node["position"].values.max(axis=0)
+        - comparison.node["position"].values.min(axis=0)
+        + 1
     )
-    axes.set(xlabel=f"state{part}", ylabel="value")
-    axes.spines[["top", "right"]].set_visible(False)
+    shown: list[Any] = [None, *comparison.contenders]
+    columns = min(len(shown), 2 if width > 1.5 * height else 3)
+    tall = 0.7 + min(2, height / width) * 7.8 / columns
+    figure = new_figure(comparison.title, 0.9 + math.ceil(len(shown) / columns) * tall)
+    text = "Arrows are greedy in the mean action values over seeds. A ring is a start."
+    figure.supxlabel(text, fontsize="medium")
+    for axes, c in zip(panels(figure, len(shown), columns), shown, strict=True):
+        image = values.policy(axes, comparison, c, 7.8 / columns)
+        entitle(axes, c.name if c else "optimal", 100 // columns)
+    figure.colorbar(image, ax=figure.axes, label="value", shrink=0.8, extend="both")
     return figure
 
 
-def _weights(title: str, series: list[Series]) -> Figure:
-    """A panel for each method, with the mean of each of the first weights over the first seeds."""
-    columns = min(len(series), 3)
-    rows = math.ceil(len(series) / columns)
-    figure = Figure(figsize=(9, 1.5 + 2.5 * rows), layout="constrained")
-    figure.suptitle(literal(textwrap.fill(title, 90)))
-    for i, s in enumerate(series):
-        axes = figure.add_subplot(rows, columns, i + 1)
-        history = s.data["weight_history"][:BAND_SEEDS, :, :_MOST_WEIGHTS].values
-        sound = np.isfinite(_error(s))  # up to the first divergence
-        lines = axes.plot(s.data["step"].values[sound], history[:, sound].mean(axis=0))
-        axes.set_title(literal(textwrap.fill(s.name, 90 // columns)), fontsize="medium")
-        axes.set(xlabel="step", ylabel="mean weight")
-        axes.spines[["top", "right"]].set_visible(False)
-    names = [f"w{i + 1}" for i in range(len(lines))]
-    figure.legend(
-        lines, names, loc="outside lower center", ncols=len(lines), frameon=False, columnspacing=1
-    )
-    return figure
+def _geometry(comparison: Comparison, contenders: list[Contender]) -> Figure:
+    """A row of the four errors, and below it each method's flow."""
+    count = len(ERRORS) + len(contenders)
+    figure = new_figure(comparison.title, 0.6 + 2.4 * math.ceil(count / 4))
+    key: Key = {}
+    grid = panels(figure, count, 4)
+    for axes, error in zip(grid, ERRORS, strict=False):
+        key |= geometry.contours(axes, comparison, contenders, error)
+        entitle(axes, f"contours of {error.upper()}", 25)
+    for axes, c in zip(grid[len(ERRORS) :], contenders, strict=True):
+        key |= geometry.flow(axes, comparison, c)
+        entitle(axes, c.name, 25)
+    for i, axes in enumerate(grid):
+        axes.set_ylabel("" if i % 4 else axes.get_ylabel())
+        axes.set_xlabel("" if i + 4 < count else axes.get_xlabel())
+        axes.tick_params(labelleft=not i % 4)
+    return add_legend(figure, contenders, dict(sorted(key.items(), key=lambda x: "least" in x[0])))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,24 +14,20 @@ import numpy as np
 from rlfa.errors import InputError
 from rlfa.results.netcdf import Group, stored_runs
 
-SUMMARY, DATA, CONFIG, FIGURES = "summary.json", "results.nc", "config.yaml", "figures"
+SUMMARY, DATA, CONFIG = "summary.json", "results.nc", "config.yaml"
+REPORT, FIGURES, TABLES = "report.html", "figures", "tables"
 
 _ADVICE = "choose another --out, or replace them with --overwrite"
+_OWN_FILES = {  # Any other file in these folders is the user's.
+    FIGURES: r"(curves|spread|weights|sensitivity(_\d)?|values|policy|differences|geometry)"
+    r"\.(png|pdf)",
+    TABLES: r"(answer|scores|differences|settings)\.(csv|tex)",
+}
 
 
 @contextmanager
-def staged(
-    directory: Path, groups: list[Group], seeds: np.ndarray, overwrite: bool
-) -> Iterator[Path]:
+def staged(directory: Path) -> Iterator[Path]:
     """A folder to write in. Its files move to `directory` if, and only if, the body succeeds."""
-    needed = sum(group.bytes(len(seeds)) for group in groups)
-    existing = next(path for path in directory.absolute().joinpath("_").parents if path.exists())
-    if needed > (free := shutil.disk_usage(existing).free):
-        cause = (
-            f"the results need {needed / 1e9:,.1f} GB and {free / 1e9:,.1f} GB are free; "
-            "raise record_every, or use fewer seeds or settings"
-        )
-        raise InputError(cause, source=str(directory))
     lock = filelock.FileLock(directory / ".lock", blocking=False)
     try:
         directory.mkdir(parents=True, exist_ok=True)
@@ -41,15 +38,29 @@ def staged(
         raise InputError(f"cannot hold results: {error.strerror}", source=str(directory)) from error
     stage = directory / ".unfinished"
     try:
-        if not overwrite and (conflict := _conflict(directory, groups, seeds)):
-            raise InputError(f"{conflict}; {_ADVICE}", source=str(directory))
         shutil.rmtree(stage, ignore_errors=True)
-        (stage / FIGURES).mkdir(parents=True)
+        stage.mkdir()
         yield stage
         _publish(stage, directory)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
         lock.release()
+
+
+def check_space(directory: Path, groups: list[Group], seeds: np.ndarray) -> None:
+    needed = sum(group.bytes(len(seeds)) for group in groups)
+    existing = next(path for path in directory.absolute().joinpath("_").parents if path.exists())
+    if needed > (free := shutil.disk_usage(existing).free):
+        cause = (
+            f"the results need {needed / 1e9:,.1f} GB and {free / 1e9:,.1f} GB are free; "
+            "raise record_every, or use fewer seeds or settings"
+        )
+        raise InputError(cause, source=str(directory))
+
+
+def check_nothing_is_lost(directory: Path, groups: list[Group], seeds: np.ndarray) -> None:
+    if conflict := _conflict(directory, groups, seeds):
+        raise InputError(f"{conflict}; {_ADVICE}", source=str(directory))
 
 
 def _conflict(directory: Path, groups: list[Group], seeds: np.ndarray) -> str | None:
@@ -71,16 +82,20 @@ def _conflict(directory: Path, groups: list[Group], seeds: np.ndarray) -> str | 
 
 
 def _publish(stage: Path, directory: Path) -> None:
-    """The summary goes first and comes back last, so its presence vouches for the rest."""
-    figures = [path.relative_to(stage) for path in (stage / FIGURES).iterdir()]
-    names = [Path(DATA), Path(CONFIG), *figures, Path(SUMMARY)]
-    for name in names:
-        with (stage / name).open("r+b") as file:
+    """A new summary's place is cleared first and filled last, so that it vouches for the rest.
+
+    An earlier report goes, even if there is no new one.
+    """
+    files = sorted((x for x in stage.rglob("*") if x.is_file()), key=lambda x: x.name == SUMMARY)
+    for path in files:
+        with path.open("r+b") as file:
             os.fsync(file.fileno())
-    (directory / FIGURES).mkdir(exist_ok=True)
-    (directory / SUMMARY).unlink(missing_ok=True)
-    for old in (directory / FIGURES).glob("*.png"):
-        if old.stem.endswith((".curves", ".estimates", ".values", ".policy", ".weights")):
-            old.unlink()
-    for name in names:
-        (stage / name).replace(directory / name)
+        (directory / path.relative_to(stage)).parent.mkdir(exist_ok=True)
+    for name in [SUMMARY] * (stage / SUMMARY).exists() + [REPORT]:
+        (directory / name).unlink(missing_ok=True)
+    for folder, pattern in _OWN_FILES.items():
+        for old in (directory / folder).glob("*"):
+            if re.fullmatch(rf".+\.{pattern}", old.name):
+                old.unlink()
+    for path in files:
+        path.replace(directory / path.relative_to(stage))

@@ -24,7 +24,9 @@ from rlfa.sweep.loop import Arrays
 
 _RUN = ("setting", "seed")
 _AXES = ("objective", "state", "action", "dimension", "step", "weight", *_RUN)
+_AXES_OF_PLANE = ("coordinate", "feature", "grid_x", "grid_y", "form_row", "form_column")
 _OF_PROBLEM = ("true_action_values", "reachable", "start", "position", "heading")
+_OF_PLANE = ("plane", "plane_x", "plane_y", *_AXES_OF_PLANE)
 _DTYPES = {"diverged": "i1", "unweighted": "i1", "greedy_value": "f8"}
 _DTYPES |= dict.fromkeys(("episodes", "late_episodes", "overflows"), "i4")
 
@@ -49,7 +51,8 @@ class Group(NamedTuple):
 
     def sizes(self, seeds: int) -> dict[str, int]:
         weights = count_params(self.case.approximator, self.case.features)
-        return {k: len(x) for k, x in self.labels().items()} | {"seed": seeds, "weight": weights}
+        sizes = {k: len(x) for k, x in self.labels().items()} | {"seed": seeds, "weight": weights}
+        return sizes | ({"coordinate": 2} if "path" in self.job.variables() else {})
 
     def bytes(self, seeds: int) -> int:
         sizes = self.sizes(seeds)
@@ -82,7 +85,7 @@ def _names(texts: list[str]) -> list[str]:
             )
             for text in texts
         ],
-        (*_AXES, *_OF_PROBLEM),
+        (*_AXES, *_OF_PROBLEM, *_OF_PLANE),
     )
 
 
@@ -123,6 +126,7 @@ def _add_all(node: h5netcdf.Group, variables: Variables) -> None:
 def _lay_out(node: h5netcdf.Group, group: Group, seeds: np.ndarray) -> None:
     node.dimensions = group.sizes(len(seeds))
     node.attrs.update(problem=group.case.name, method=group.method.name, label=group.method.label)
+    node.attrs["is_random"] = int(group.job.is_random)
     for axis, labels in (group.labels() | {"seed": seeds}).items():
         _add(node, axis, (axis,), labels)
     columns = _columns(group)
@@ -146,7 +150,7 @@ def _columns(group: Group) -> dict[str, list[Any]]:
     taken = {*_AXES, *group.job.variables(), "values", "identity"}
     keys = dict.fromkeys(key for values in settings for key in values)
     columns = {
-        key + "_" * (key in taken or key.startswith(("mean_", "exact_"))): [
+        key + "_" * (key in taken or key.startswith(("mean_", "exact_", "expected_"))): [
             values.get(key) for values in settings
         ]
         for key in keys

@@ -1,6 +1,7 @@
 """The exact results of one problem in a study: for each setting and, if they differ, each seed."""
 
 import collections
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,13 @@ from rlfa.errors import UnavailableError
 from rlfa.estimation.methods import Estimator, OrdinaryIS
 from rlfa.exact import FixedPoint
 from rlfa.exact.objectives import ERRORS, Objectives
+from rlfa.exact.plane import plane_of
 from rlfa.exact.variance import ordinary_variance
 from rlfa.models import chains
 from rlfa.models.log import Log
 from rlfa.models.optimal import action_values
 from rlfa.models.problem import Problem
+from rlfa.results.geometry import geometry
 from rlfa.results.solved import NOT_PLAIN, Solved, Variables, about_log, result_entries
 from rlfa.settings import key_of
 from rlfa.sweep.optimizers import Schedule
@@ -51,6 +54,10 @@ def solve_prediction(study: Study, case: Case) -> Solved:
         {} if method.counts_episodes else _variables("exact", "setting", points, *shape)
         for method, points in zip(study.methods, solutions.points, strict=True)
     ]
+    if not case.network and (plane := plane_of(case.problem)) is not None:
+        points = [[point for (point,) in row] for row in solutions.points]
+        shared, own = geometry(study, case.problem, plane, points)
+        of_problem, of_methods = of_problem | shared, [*map(operator.or_, of_methods, own)]
     return Solved(_describe(study, case, solutions), of_problem, of_methods)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rlfa.config.study import Study
 from rlfa.errors import listing
 from rlfa.models.log import Log
@@ -30,10 +32,12 @@ def result_entries(study: Study, exact: list[list[dict[str, Any]]]) -> list[dict
 def about_log(log: Log) -> dict[str, Any]:
     """What a log puts in its problem's entry, whatever the task."""
     notes = ["seeds resample the log, so their spread leaves out the uncertainty of the log itself"]
-    if log.states and (
-        unseen := [s for s, w in zip(log.states, log.weighting, strict=True) if not w]
-    ):
-        notes.append(f"no row leaves {listing(unseen)}, so the log says nothing of the value there")
+    on_target = np.bincount(log.rows.state, log.rows.rho[:, 0], len(log.weighting))
+    if log.states and (unseen := [log.states[s] for s in np.flatnonzero(on_target == 0)]):
+        notes.append(
+            f"no row leaves {listing(unseen)} by an action of the target's, so the log says "
+            "nothing of the value there"
+        )
     counts = {"rows": len(log.ends), "episodes": log.ends.sum()}
     return {
         "log": counts,

@@ -4,12 +4,12 @@ import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from rlfa.config.problems import Case, parse_problems
+from rlfa.config.problems import Case, digest, parse_problems
 from rlfa.config.source import read
 from rlfa.errors import InputError, unknown
 from rlfa.results.directory import CONFIG, DATA, SUMMARY
@@ -17,6 +17,7 @@ from rlfa.results.policy import Policy
 from rlfa.results.summary import FORMAT
 
 if TYPE_CHECKING:
+    import pandas
     import xarray
 
 
@@ -36,6 +37,17 @@ class Results:
     data: "xarray.DataTree | None" = dataclasses.field(default=None, repr=False)
     directory: Path | None = None
     _cases: list[Case] | None = dataclasses.field(default=None, repr=False)  # known to `run`
+
+    def frame(self, by: Literal["setting", "seed", "step"] = "step") -> "pandas.DataFrame":
+        """A tidy data frame, with a row for each problem, method and setting and, within that:
+
+        Args:
+            by: `step` for each seed and recording; `seed` for each seed, at the last step; or
+                `setting` for the summary's numbers.
+        """
+        from rlfa.results.frames import frame
+
+        return frame(self.summary, self.data, by)
 
     def policy(
         self,
@@ -67,6 +79,8 @@ class Results:
             if value not in weights[axis].values:
                 raise InputError(f"the run has no {axis} {value!r}", axis)
         cases = self._cases if self._cases and network is None else self._rebuilt(network)
+        if digest(cases[problem].problem) != json.loads(weights["identity"].values[0])["problem"]:
+            raise InputError("the problem or its log has changed since the run")
         return Policy(cases[problem], weights.sel(setting=setting, seed=seed).values, seed)
 
     def _rebuilt(self, network: Any) -> list[Case]:
@@ -77,7 +91,8 @@ class Results:
         except InputError as error:
             raise InputError(
                 f"cannot rebuild what the run used ({error!s:.120}). Pass a Flax module as "
-                "`network`; with a Problem object, use the Results that `run` returned"
+                "`network`; with a Problem object or a data frame, use the Results that `run` "
+                "returned"
             ) from error
 
 

@@ -27,4 +27,6 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str | None) else repr(value)
+    if isinstance(value, int | str | None):
+        return value
+    return f"<Python object {type(value).__name__}>" if hasattr(value, "columns") else repr(value)

@@ -11,12 +11,12 @@ from rlfa.errors import InputError
 from rlfa.models.approximators import Network
 from rlfa.models.log import Log
 from rlfa.models.problem import Problem
+from rlfa.models.sampling import Sampling, default_sampling
 from rlfa.rule import Rule
 from rlfa.runtime import cores
 from rlfa.settings import PyTree
 from rlfa.sweep.layout import Layout, Shape, choose_layout
 from rlfa.sweep.loop import Arrays, Loop, Seeds
-from rlfa.sweep.streams import Sampling, default_sampling
 
 MAX_STEPS = 2_000_000_000
 MAX_RECORDINGS = 100_000

@@ -1,5 +1,6 @@
 """Checks a sweep of prediction, and decides how it runs: its stream, features and layout."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from scipy import sparse
 from rlfa.errors import InputError, UnavailableError
 from rlfa.exact.flow import check_trace
 from rlfa.exact.objectives import ERRORS, Objectives, projection_of
+from rlfa.exact.plane import plane_of
 from rlfa.exact.probes import works_through_values
 from rlfa.models.arrays import check_size
 from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures
@@ -31,6 +33,10 @@ class PredictionJob(Job):
             self.options.sampling != "expected" or self.network or self.problem.draw_features
         )
 
+    @functools.cached_property
+    def plane(self) -> np.ndarray | None:
+        return None if self.network else plane_of(self.problem)
+
     def check(self) -> None:
         check_needs(self.learners, self.network, "episodes")
         if isinstance(self.problem, Log):
@@ -40,7 +46,8 @@ class PredictionJob(Job):
 
     def variables(self) -> dict[str, tuple[str, ...]]:
         curves = [*ERRORS, *["start_estimate"] * isinstance(self.problem, Log)]
-        return dict.fromkeys(curves, ("step",)) | super().variables()
+        path = {} if self.plane is None else {"path": ("step", "coordinate")}
+        return {**dict.fromkeys(curves, ("step",)), **path, **super().variables()}
 
     def scored(self, results: Arrays) -> Arrays:
         """With the values, if the states have names to report them by."""
@@ -101,6 +108,7 @@ class PredictionJob(Job):
             sparse=is_sparse,
             truncates=truncates(problem),
             first_states=problem.first_states if isinstance(problem, Log) else None,
+            plane=self.plane,
             record_weights=options.record_weights,
         )
         return cast(loop, options.precision), layout

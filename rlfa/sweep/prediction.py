@@ -39,6 +39,7 @@ class PredictionLoop(Loop):
     sparse: bool  # whether a step touches only the active features
     truncates: bool  # whether an episode can end without terminating
     first_states: Any  # [states], on a log
+    plane: Any  # [2, features], where they span two dimensions
     record_weights: bool
 
     def for_seeds(self, seeds: Seeds) -> Loop:
@@ -135,4 +136,6 @@ class PredictionLoop(Loop):
             scores["start_estimate"] = matvec(self.first_states[None, :, None, None], values)[0]
         # Infinity, unlike NaN, is not skipped by anyone's mean.
         record = {name: jnp.where(diverged, jnp.inf, x) for name, x in scores.items()}
+        if self.plane is not None:
+            record["path"] = matvec(self.plane[..., None, None], params)
         return record | ({"weight_history": flat(params)} if self.record_weights else {})

@@ -14,6 +14,7 @@ from rlfa.errors import InputError
 from rlfa.exact.objectives import ERRORS
 from rlfa.models.approximators import Linear, Network
 from rlfa.models.problem import Problem
+from rlfa.models.sampling import Sampling
 from rlfa.rule import Rule, check_task
 from rlfa.sweep.bits import MAX_SEED
 from rlfa.sweep.job import Options
@@ -21,7 +22,6 @@ from rlfa.sweep.learner import Learner
 from rlfa.sweep.loop import Loop, Seeds, advance_tiles, start_tiles
 from rlfa.sweep.optimizers import Optimizer
 from rlfa.sweep.plan import PredictionJob
-from rlfa.sweep.streams import Sampling
 
 
 class Samples(NamedTuple):
@@ -85,7 +85,7 @@ def sample(
     learners = job.in_groups(0, loop.groups, per_group)
     tiled = job.in_tiles(seeds, math.ceil(len(seeds) / lanes), lanes)
     results = _whole(loop, learners, tiled, np.append(0, recordings).astype(np.int32))
-    arrays = {name: x[:settings, : len(seeds)] for name, x in results.items()}
+    arrays = {name: x[:settings, : len(seeds)] for name, x in results.items() if name != "path"}
     return Samples(recordings, {name: arrays.pop(name) for name in ERRORS}, **arrays)
 
 

@@ -4,7 +4,7 @@ A stream yields states, not features. It draws a chunk of steps ahead of learnin
 seed, and every setting reuses them.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +15,12 @@ from rlfa.exact.expectation import Expectation, Update, summing
 from rlfa.models.log import Log, experience
 from rlfa.models.outcomes import Outcomes
 from rlfa.models.problem import Problem
+from rlfa.models.sampling import Sampling, check_sampling
 from rlfa.settings import PyTree, Settings
 from rlfa.sweep.bits import Choice, Origins, Purpose, bits
 
-Sampling = Literal["trajectory", "iid", "expected"]
-
 MAX_SAMPLES = 256
 """The most samples from one state. A batch's transitions are this far apart in sample index."""
-
-MAX_BATCH = 4096
 
 
 class Stream(Settings):
@@ -145,28 +142,16 @@ class Expected(Stream):
         return self.expectation.step(summing(update, weights), zero, trace)
 
 
-def default_sampling(problem: Problem | Log, batch_size: int) -> Sampling:
-    return "iid" if problem.has_own_weighting or batch_size > 1 else "trajectory"
-
-
 def make_stream(
     problem: Problem | Log, sampling: Sampling, samples: int, batch_size: int
 ) -> Stream:
     """The stream that gives `samples` outcomes from each state."""
-    if not 1 <= batch_size <= MAX_BATCH:
-        raise InputError(f"must be between 1 and the limit of {MAX_BATCH:,}", "batch_size")
-    if batch_size > 1 and sampling != "iid":
-        raise InputError(f"a batch needs iid sampling, not {sampling}", "batch_size")
+    check_sampling(problem, sampling, batch_size)
     if sampling == "expected":
         try:
             return Expected(Expectation.of(problem, samples))
         except UnavailableError as error:
             raise InputError(str(error), "sampling") from error
-    if sampling not in ("trajectory", "iid"):
-        raise InputError(f"must be trajectory, iid or expected, not {sampling!r}", "sampling")
-    if sampling == "trajectory" and problem.has_own_weighting:
-        cause = "a trajectory cannot follow the problem's own weighting; use iid or expected"
-        raise InputError(cause, "sampling")
     outcomes = experience(problem).compacted()
     fresh = problem.start if sampling == "trajectory" else problem.visits
     tables = outcomes, Choice.of(outcomes.probability), Origins.of(fresh)

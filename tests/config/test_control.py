@@ -185,7 +185,7 @@ def test_a_users_loss_learns_with_its_swept_settings(write, tmp_path):
         steps: 500
         record_every: 500
     """)
-    results = rlfa.run(path, tmp_path / "out")
+    results = rlfa.run(path, tmp_path / "out", report=False)
     results.data.close()
     optimal = np.array([[0.25, 0.5], [0.25, 1]])
     for result, scale in zip(results.summary["problems"][0]["results"], [1, 4], strict=True):

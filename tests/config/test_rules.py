@@ -50,7 +50,7 @@ def test_a_rule_in_a_file_is_swept_sampled_and_solved(write, tmp_path):
         seeds: 2
         steps: 10
         """)
-    results = rlfa.run(config, tmp_path / "out")
+    results = rlfa.run(config, tmp_path / "out", report=False)
     with results.data as data:
         assert data["custom/Shrunk"]["lambda"].values.tolist() == [0, 0.5, 3]
     study = parse(read(config))
@@ -109,7 +109,7 @@ def test_each_seed_of_collision_has_its_own_exact_results(tmp_path):
     assert np.ptp(ve) > 1e-3
 
     config = {"problem": "collision", "methods": "off_policy_td", "seeds": seeds, "steps": 200}
-    results = rlfa.run(config, tmp_path)
+    results = rlfa.run(config, tmp_path, report=False)
     with results.data as data:
         group = data["collision/off_policy_td"].dataset.isel(setting=0).load()
         minimum = data["collision"]["minimum_values"].sel(objective="ve").load()
@@ -138,7 +138,7 @@ def test_a_run_that_passes_the_limit_and_returns_has_diverged(record_every, tmp_
         "boundaries_and_scales": {50: 1 / 6},
     }
     config = {"problem": ONE_STEP, "methods": "td", "step_size": schedule, "seeds": 3, "steps": 200}
-    results = rlfa.run(config | {"record_every": record_every}, tmp_path)
+    results = rlfa.run(config | {"record_every": record_every}, tmp_path, report=False)
     with results.data as data:
         np.testing.assert_allclose(data["custom/td"]["weights"], 1, rtol=1e-5)
     wild, calm = (result["sampled"] for result in results_of(results))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rlfa
-from rlfa.report import control_figures
+from rlfa.report import curves
 
 
 def config(problem, *methods, **keys):
@@ -53,7 +53,7 @@ def test_a_step_size_cannot_decay_over_no_steps():
 
 def test_idle_seeds_are_counted_and_a_problem_object_has_a_policy(tmp_path):
     endless = rlfa.problems.random_mdp(states=3)
-    results = rlfa.run(config(endless, "mc_control", seeds=3, steps=50), tmp_path)
+    results = rlfa.run(config(endless, "mc_control", seeds=3, steps=50), tmp_path, report=False)
     with results.data, (loaded := rlfa.load(tmp_path)).data:
         assert results.summary["problems"][0]["results"][0]["sampled"]["idle"] == 3
         assert results.policy("mc_control").action_values(0).tolist() == [0, 0]
@@ -62,5 +62,5 @@ def test_idle_seeds_are_counted_and_a_problem_object_has_a_policy(tmp_path):
 
 
 def test_a_curve_joins_recordings_in_which_no_episode_ended():
-    line = control_figures._bridged(np.array([np.nan, 1, np.nan, 3, np.nan]))
+    line = curves._bridged(np.array([np.nan, 1, np.nan, 3, np.nan]))
     np.testing.assert_array_equal(line, [np.nan, 1, 2, 3, np.nan])

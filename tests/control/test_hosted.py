@@ -68,7 +68,7 @@ def results(counter, tmp_path_factory):
         "precision": "float64",
     }
     Counter.seeded.clear()
-    results = rlfa.run(config, tmp_path_factory.mktemp("counter") / "out")
+    results = rlfa.run(config, tmp_path_factory.mktemp("counter") / "out", report=False)
     with results.data:
         yield results
 

@@ -27,7 +27,7 @@ SEEDS, EPISODES = [5, 0, 2, *range(10, 400)], 60
 def results(tmp_path_factory):
     config = {"problem": PROBLEM, "methods": [*reference.NAMES, *TABLES, "td"], "seeds": SEEDS}
     config |= {"episodes": EPISODES, "steps": 40, "record_every": "log"}
-    return rlfa.run(config, tmp_path_factory.mktemp("out"))
+    return rlfa.run(config, tmp_path_factory.mktemp("out"), report=False)
 
 
 @pytest.fixture(scope="module")

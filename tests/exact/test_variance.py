@@ -9,27 +9,25 @@ from rlfa import problems
 from rlfa.exact.variance import ordinary_variance
 
 
-def by_length(p, steps):
+def by_length(p):
     """Adds up E[W² G²] over the episodes of each length, by carrying moments forwards."""
     chance = (p.target**2 / p.behavior)[..., None] * p.probability
     r, d, total = p.reward, p.discount, 0
     square, cross, scale = 0 * p.start, 0 * p.start, p.start  # of W² times G², G D and D²
-    for _ in range(steps):
+    while 1e-13 < (left := (square + scale).sum()) < 1e13:
         a, b, c = (x[:, None, None] for x in (square, cross, scale))
         moved = [chance * x for x in (a + 2 * r * b + r**2 * c, d * (b + r * c), d**2 * c)]
         total += moved[0][p.ends].sum()
         square, cross, scale = (
             np.bincount(p.next_state[~p.ends], x[~p.ends], len(a)) for x in moved
         )
-    return total - (p.start @ p.true_values) ** 2
+    return total - (p.start @ p.true_values) ** 2 if left < 1 else np.inf
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_problem(seed):
     problem = rlfa.Problem(**reference.random_problem(seed))
-    with np.errstate(over="ignore", invalid="ignore"):
-        near, far = by_length(problem, 1500), by_length(problem, 3000)
-    assert ordinary_variance(problem) == pytest.approx(far if far < 2 * near else np.inf, rel=1e-5)
+    assert ordinary_variance(problem) == pytest.approx(by_length(problem), rel=1e-8)
 
 
 def test_the_published_figures():

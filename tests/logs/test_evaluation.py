@@ -109,7 +109,7 @@ def test_each_warning_has_its_own_cause(rho, wanted):
     assert all(text in warning for text, warning in zip(wanted, found, strict=True))
 
 
-@pytest.mark.parametrize("flag", ["truncated", "terminated"])
+@pytest.mark.parametrize("flag", ["truncated", "terminated", "done"])
 def test_truncated_episodes_are_counted(flag):
     cut = np.arange(40) < 3
     log = one_step(np.ones(40)).assign(**{flag: cut if flag == "truncated" else ~cut})

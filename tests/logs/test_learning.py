@@ -107,7 +107,9 @@ def test_q_learning_on_feature_columns_bootstraps_through_a_truncation(tmp_path)
     log = pandas.DataFrame({"episode": [0, 1], "action": [0, 1], "reward": [1, 0.0], "x": 2})
     log = log.assign(next_x=2, truncated=True)
     keys = {"task": "control", "step_size": 0.2, "steps": 2000, "seeds": 2}
-    policy = rlfa.run(config(log, ["q_learning"], ["x"], **keys), tmp_path).policy("q_learning")
+    policy = rlfa.run(config(log, ["q_learning"], ["x"], **keys), tmp_path, report=False).policy(
+        "q_learning"
+    )
     assert policy.action_values([2]) == pytest.approx([10, 9], rel=1e-5)
 
 
@@ -140,3 +142,22 @@ def test_what_a_log_cannot_give_is_refused(log, method, keys, message):
 def test_a_next_state_is_never_guessed(log, change, features, message):
     with pytest.raises(rlfa.InputError, match=message):
         rlfa.solve(config(change(log), ["td"], features))
+
+
+def test_the_state_can_be_a_feature_under_another_name(log):
+    place = log.rename(columns={"state": "at", "next_state": "next_at"})
+    own = config(place, ["td"], ["state"])
+    own["problem"]["columns"] = {"state": "at"}
+    same = config(log, ["td"], {s: [int(s)] for s in FEATURES})
+    first, second = (rlfa.solve(x).summary["problems"][0]["results"][0] for x in (own, same))
+    assert first["exact"]["start_estimate"] == pytest.approx(second["exact"]["start_estimate"])
+
+
+def test_a_policy_is_refused_once_its_log_has_changed(tmp_path):
+    (path := tmp_path / "log.csv").write_text("episode,state,action,reward\n0,A,x,1\n1,B,y,1\n")
+    keys = {"task": "control", "steps": 10, "seeds": 1}
+    rlfa.run(config(path, ["q_learning"], "tabular", **keys), tmp_path / "out", report=False)
+    assert rlfa.load(tmp_path / "out").policy("q_learning")(1) == 1
+    path.write_text(path.read_text() + "2,B,x,-100\n")
+    with pytest.raises(rlfa.InputError, match="has changed since the run"):
+        rlfa.load(tmp_path / "out").policy("q_learning")

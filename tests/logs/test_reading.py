@@ -50,7 +50,9 @@ SAME = {
     "steps from 1": FRAME.assign(step=FRAME.step + 1.0).to_csv(),
     "steps through the log": FRAME.assign(step=range(4)).to_csv(),
     "numeric flags": FRAME.astype({"terminated": float}).to_csv(),
-    "a note of two lines": FRAME.assign(note='a "b",\nc').to_csv(),
+    "a note of two lines": FRAME.assign(note='a "b",\nc' + ", d" * 20).to_csv(),
+    "flags on last rows only": CLEAN.replace("false", ""),
+    "done": CLEAN.replace("terminated", "done"),
 }
 
 
@@ -64,6 +66,28 @@ def test_other_formats(evaluate, clean, tmp_path):
     assert evaluate(gzip.compress(CLEAN.encode()), "log.csv.gz") == clean
     duckdb.from_df(FRAME).write_parquet(str(tmp_path / "log.parquet"))
     assert rlfa.evaluate(tmp_path / "log.parquet", 0.5) == clean
+
+
+def test_a_frames_index_is_read_and_its_other_columns_are_not(clean):
+    log = FRAME.assign(day=pandas.Period("2020-01")).drop(columns="terminated")[::-1]
+    assert rlfa.evaluate(log.set_index("step"), 0.5) == clean
+    assert rlfa.evaluate(log.set_index(["episode", "step"]), 0.5) == clean
+    with pytest.raises(rlfa.InputError, match="path or a data frame"):
+        rlfa.evaluate(log.values, 0.5)
+
+
+@pytest.mark.parametrize("names", [('"1-1-1"', '"01-1-1"'), (10**20 + 1, 10**20 + 2)])
+def test_json_names_that_look_alike_stay_apart(evaluate, names):
+    row = '{"episode": %s, "action": 0, "reward": 1, "behavior_prob": 1, "target_prob": 1}\n'
+    assert evaluate("".join(row % name for name in names), "log.jsonl")["episodes"] == 2
+
+
+@pytest.mark.parametrize("last", ["", ',"ho'])
+def test_an_open_quote_in_an_unused_column_swallows_no_row(evaluate, last):
+    with pytest.raises(rlfa.InputError, match="a quote is left open"):
+        evaluate(
+            CLEAN.replace("ted\n", "ted,note\n").replace("0.25,true", '0.25,true,"hi')[:-1] + last
+        )
 
 
 @pytest.mark.parametrize("name", ["it's [1]*.csv", "a'); SELECT 1; --.csv", "reward=7/log.csv"])
@@ -94,7 +118,8 @@ def test_a_columns_name_is_only_a_name(evaluate, clean, suffix):
         ("10,0,", ",0,", "row 3, column 'episode': the value is missing"),
         ("0.25,true", "0.25", "row 3, column 'terminated': the value is missing"),
         ("0.25,true", "0.25,2", "row 3, column 'terminated': '2' is neither true nor false"),
-        ("0.25,true", '0.25,"true', "row 3 .* a quote is left open"),
+        ("0.25,true", '0.25,"true', "a quote is left open, in row 3"),
+        (HEADER, f"{ROWS[0]}\n{HEADER}", "a row of numbers above its header"),
         ("9,1,", "9,0,", "row 2, column 'step': '0' is repeated"),
         ("9,1,", "9,2,", "row 2, column 'step': '2' follows a gap"),
         ("10,0,", "10,1,", "row 3, column 'step': '1' begins its episode"),

@@ -1,17 +1,20 @@
-"""The printed comparison and the figures, with awkward names and diverged settings."""
+"""The printed comparison, figures, tables and page, with awkward names and diverged settings."""
 
+import csv
 import json
 import re
+import shutil
 from typing import NamedTuple
 
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.image import imread
+from playwright.sync_api import sync_playwright
 
 import rlfa
 
 LONG = "a_very_long_label_" * 6
-LABELS = ["[red]", "[/red]", "$x^$", "a/b", "a_b", "_x", "../up", ":smile:", LONG]
+LABELS = ["[red]", "<img/src=x>", "$x^$", "a/b", "a_b", "=1+1", "../up", ":smile:", LONG]
 STATES = ["[b]", "$y^$", *(letter * 40 for letter in "cde")]
 PROBLEM = {
     "name": "../[i]$z^$",
@@ -22,6 +25,7 @@ PROBLEM = {
         for state, following in zip(STATES, [*STATES[1:], "terminal"], strict=True)
     ],
 }
+SECTIONS = ["answer", "curves", "sensitivity", "values", "differences", "geometry", "reproduce"]
 # Nothing is random, so a step of 1 is best. The first and last settings diverge.
 STEP_SIZES = [1e6, 0.01, 0.02, 0.05, 0.1, 1, 0.2, 0.5, 1e7]
 CONFIG = {
@@ -30,6 +34,7 @@ CONFIG = {
     "step_size": STEP_SIZES,
     "seeds": 2,
     "steps": 50,
+    "exact_curves": True,
 }
 
 
@@ -45,7 +50,7 @@ def report(cli, tmp_path_factory):
     (folder / "study.yaml").write_text(json.dumps(CONFIG))
 
     def keep(figure, path, **options):
-        figures[path.name.split(".")[-2]] = figure
+        figures[path.split(".")[-2]] = figure
         save(figure, path, **options)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -91,11 +96,43 @@ def test_names_make_neither_paths_nor_clashes(report):
     results, directory = report.results, report.results.directory
     assert {path.name for path in directory.parent.iterdir()} == {"study.yaml", "out"}
     pictures = list(directory.rglob("*.png"))
-    assert [path.parent.name for path in pictures] == ["figures", "figures"]
+    assert {path.parent.name for path in pictures} == {"figures"}
+    assert report.figures.keys() == {"curves", "spread", "sensitivity", "values", "differences"}
+    assert all(path.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for path in pictures)
     assert all(imread(path).std() > 0 for path in pictures)
     groups = {r["label"]: r["group"] for r in results.summary["problems"][0]["results"]}
     assert [results.data[groups[label]].attrs["label"] for label in LABELS] == LABELS
     assert len(results.data.leaves) == len(LABELS)
+
+
+def test_names_stay_text_in_a_spreadsheet_and_in_latex(report):
+    (path,) = report.results.directory.glob("tables/*.answer.csv")
+    rows = list(csv.DictReader(path.read_text().splitlines()))
+    assert [row["method"] for row in rows] == ["'=1+1" if x == "=1+1" else x for x in LABELS]
+    assert {row["chosen setting"] for row in rows} == {"step_size=1"}
+    lines = path.with_suffix(".tex").read_text().splitlines()
+    names = [line.split(" & ")[0] for line in lines[4:9]]
+    escaped = [r"{\textless{}img/src=x\textgreater{}}", r"{\$x\textasciicircum{}\$}"]
+    assert names == ["{[red]}", *escaped, "{a/b}", r"{a\_b}"]
+
+
+def test_the_page_opens_in_a_browser_with_every_section_and_fetches_nothing(report):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    address, requests, errors = (report.results.directory / "report.html").as_uri(), [], []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: errors.append(message.text))
+        page.on("pageerror", errors.append)
+        page.goto(address)
+        assert page.eval_on_selector_all("section", "all => all.map(x => x.id)") == SECTIONS
+        assert page.locator("#answer td:first-child").all_inner_texts() == LABELS
+        widths = page.eval_on_selector_all("img", "all => all.map(x => x.naturalWidth)")
+        assert [width > 0 for width in widths] == [True] * len(report.figures)
+        assert "exact_curves: true" in page.inner_text("#reproduce")
+        assert "too few for an interval" in page.inner_text("#answer")
+    assert ([url for url in requests if not url.startswith("data:")], errors) == ([address], [])
 
 
 def test_solving_prints_each_status_and_no_values_where_there_is_no_fixed_point(cli):

@@ -43,14 +43,19 @@ def test_a_run_leaves_its_results_and_nothing_else(first):
         "summary.json",
         "results.nc",
         "config.yaml",
-        "figures/a_split.curves.png",
-        "figures/a_split.values.png",
+        "report.html",
+        *(f"figures/a_split.{x}.{y}" for x in ("curves", "values") for y in ("png", "pdf")),
+        *(
+            f"tables/a_split.{x}.{y}"
+            for x in ("answer", "scores", "settings")
+            for y in ("csv", "tex")
+        ),
     }
 
 
 def test_more_seeds_settings_and_methods_extend_the_results(first, out, rerun):
     methods = "methods=[tde, {loss: mine.py:loss, step_size: [0.5, 1/100]}]"
-    assert rerun("--set", "seeds=3", "--set", methods).exit_code == 0
+    assert rerun("--set", "seeds=3", "--set", methods, "--no-report").exit_code == 0
     extended = rlfa.load(out)
     results = extended.summary["problems"][0]["results"]
     assert [result["sampled"]["seeds"] for result in results] == [3, 3, 3]
@@ -113,8 +118,21 @@ def test_overwrite_replaces_the_results_and_keeps_other_files(out, rerun):
     (out / "figures" / "mine.png").write_text("mine")
     assert rerun("--set", "problem=a_presplit", "--overwrite").exit_code == 0
     assert rlfa.load(out).config["problem"] == "a_presplit"
-    figures = {"a_presplit.curves.png", "a_presplit.values.png", "mine.png"}
-    assert contents(out / "figures").keys() == figures
+    figures = {f"a_presplit.{x}.{y}" for x in ("curves", "values") for y in ("png", "pdf")}
+    assert contents(out / "figures").keys() == figures | {"mine.png"}
+
+
+def test_no_report_leaves_none_of_an_earlier_one_and_the_command_rebuilds_it(
+    first, out, rerun, cli
+):
+    assert rerun("--no-report").exit_code == 0
+    stored = contents(out)
+    assert stored.keys() == {"summary.json", "results.nc", "config.yaml"}
+    assert cli("report", out).exit_code == 0
+    rebuilt, wanted = contents(out), contents(first.directory) | stored
+    paths = (str(x.parent).encode() for x in (out, first.directory))  # of the loss, in the config
+    rebuilt["report.html"] = rebuilt["report.html"].replace(*paths)
+    assert rebuilt == wanted
 
 
 def test_a_failure_midway_leaves_the_old_results_whole(first, out, rerun, monkeypatch):

@@ -133,7 +133,9 @@ def test_solve_gives_the_summary_without_what_was_sampled(directory, summary, re
 
 
 def test_the_resolved_config_reproduces_the_run_from_elsewhere(directory, data, tmp_path):
-    again = rlfa.run(shutil.copy(directory / "config.yaml", tmp_path), tmp_path / "out")
+    again = rlfa.run(
+        shutil.copy(directory / "config.yaml", tmp_path), tmp_path / "out", report=False
+    )
     xarray.testing.assert_identical(only_group(again.directory), data)
     assert again.config == YAML(typ="safe").load(directory / "config.yaml")
     assert (again.config["record_every"], again.config["sampling"]) == (3, "trajectory")

@@ -82,7 +82,7 @@ def test_the_four_errors_are_exact_at_every_recording(runs):
 
 def test_a_config_takes_any_module_and_a_seed_keeps_its_network(runs, tmp_path):
     config = {"problem": PROBLEM, "methods": "tde", "step_size": 0.05, "seeds": [3, 1]}
-    results = rlfa.run(config | OPTIONS | {"approximator": OneUnit()}, tmp_path)
+    results = rlfa.run(config | OPTIONS | {"approximator": OneUnit()}, tmp_path, report=False)
     with results.data as data:
         history = data["custom/tde"]["weight_history"].values[0]
     np.testing.assert_allclose(history, runs.weight_history[1, [3, 1]], rtol=0, atol=1e-12)

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from rlfa.report.selection import Entry, best, by_method, is_estimator, problem_name, result_name
+from rlfa.report.names import Entry, by_method, is_estimator, problem_name, remarks, result_name
 
 _MOST_SETTINGS = 8
 _MOST_COLUMNS = 5
@@ -21,25 +21,18 @@ _PATHS = {
     "gymnasium": "Gymnasium steps the environment, and only the agent is compiled",
     "log": "the log takes the actions, so exploration plays no part and there is no return",
 }
-_COUNTS = {
-    "endless": "{:,} seeds' greedy policies never end the episode, and rank last",
-    "overflows": "an episode outgrew episode_buffer {:,} times, and its return was bootstrapped",
-    "unweighted": "in {:,} seeds no episode gave a state any weight, so its error is that of 0",
-    "idle": "{:,} seeds finished no episode, and so learned nothing",
-}
 
 
 def comparison(summary: Entry, directory: object = None) -> Iterator[RenderableType]:
     """For each problem: where each method ends, its values by state, and any notes."""
     for problem in summary["problems"]:
-        notes = list(problem["notes"])
-        rows = [row for results in by_method(problem) for row in _shown(results)]
-        control = problem["task"] == "control"
-        if "sampled" in rows[0][1] and len(rows) < len(problem["results"]):
+        notes, statistics = list(problem["notes"]), problem.get("statistics", [])
+        chosen = {x["label"]: x["setting"] for entry in statistics for x in entry["methods"]}
+        rows = [row for results in by_method(problem) for row in _shown(results, chosen)]
+        if chosen and len(rows) < len(problem["results"]):
             diverging = sum(result["sampled"]["diverged"] > 0 for result in problem["results"])
-            score = "return" if control else f"area under root {_error_of(problem).upper()}"
             notes.append(
-                f"a method with over {_MOST_SETTINGS} settings is shown at its best, by {score}; "
+                f"a method with over {_MOST_SETTINGS} settings is shown at its best; "
                 f"summary.json has all {len(problem['results']):,}, of which "
                 f"{diverging:,} had diverged runs"
             )
@@ -47,15 +40,9 @@ def comparison(summary: Entry, directory: object = None) -> Iterator[RenderableT
         for i, table in enumerate(_tables(problem, rows, notes)):
             yield from [""] * (i > 0)
             yield table
-        for name, result in rows:
-            runs = result.get("sampled", {})
-            notes += [f"{name}: {x.format(runs[k])}" for k, x in _COUNTS.items() if runs.get(k)]
-            remarks = (result["exact"].get(key) for key in ("reason", "note"))
-            fresh = (remark for remark in remarks if remark and remark not in problem["notes"])
-            notes += [f"{result['label']}: {remark}" for remark in fresh if problem["states"]]
-            if result["exact"]["local"] and not control:
-                notes.append(f"{name}: the rule is not affine, so its fixed point is local")
+        notes += [text for name, result in rows for text in remarks(problem, result, name)]
         yield from (Text(f"Note: {note}.") for note in dict.fromkeys(notes))
+        yield from (Text(f"Warning: {text}.") for x in statistics for text in x["warnings"])
         yield ""
     if directory:
         yield _footer(summary["run"], directory)
@@ -68,6 +55,10 @@ def _tables(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> 
         yield _outcomes(rules, _error_of(problem))
     if estimators := [row for row in rows if is_estimator(row[1])]:
         yield _estimates(estimators)
+    if expected := [row for row in rows if row[1]["exact"].get("expected_errors")]:
+        yield _expected(expected)
+    if len(by_method(problem)) < len(problem["results"]):
+        yield from (_held_out(problem, x) for x in problem.get("statistics", []))
     by_state = [row for row in rows if row not in estimators or "action_values" in row[1]["exact"]]
     if problem["states"] and by_state:
         yield _values(problem, by_state, notes)
@@ -81,15 +72,36 @@ def _error_of(problem: Entry) -> str:
     return "pbe" if "log" in problem else "ve"
 
 
-def _shown(results: list[Entry]) -> list[tuple[str, Entry]]:
-    if "sampled" not in results[0]:  # Many settings share one fixed point.
+def _shown(results: list[Entry], chosen: dict[str, int]) -> list[tuple[str, Entry]]:
+    if not chosen:  # Many settings share one fixed point.
         results = [
             r for i, r in enumerate(results) if not i or r["exact"] != results[i - 1]["exact"]
         ]
     shown = results
-    if "sampled" in results[0] and len(results) > _MOST_SETTINGS:
-        shown = [results[best(results)]]
+    if chosen and len(results) > _MOST_SETTINGS:
+        shown = [results[chosen[results[0]["label"]]]]
     return [(result_name(result, results), result) for result in shown]
+
+
+def _expected(rows: list[tuple[str, Entry]]) -> Table:
+    table = _table(["exact curves"], ["root VE\nexpected", "largest\nstable\nstep"])
+    for name, result in rows:
+        exact = result["exact"]
+        table.add_row(
+            Text(name), _root(exact["expected_errors"]["ve"]), _figure(exact["max_step_size"])
+        )
+    return table
+
+
+def _held_out(problem: Entry, statistics: Entry) -> Table:
+    title = f"{statistics['score']}, on held-out seeds"
+    table = _table([title], ["seeds", "mean", "95%\nlow", "95%\nhigh"])
+    results = {x[0]["label"]: x for x in by_method(problem)}
+    for method in statistics["methods"]:
+        own = results[method["label"]]
+        name = result_name(own[method["setting"]], own)
+        table.add_row(Text(name), f"{method['seeds']:,}", *map(_value, method["mean"].values()))
+    return table
 
 
 def _outcomes(rows: list[tuple[str, Entry]], error: str) -> Table:

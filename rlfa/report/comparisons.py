@@ -1,0 +1,159 @@
+"""The methods that met one problem, in one result directory or several."""
+
+import collections
+import dataclasses
+import itertools
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlfa import stats
+from rlfa.config.arguments import distinct
+from rlfa.report.contenders import Contender
+from rlfa.report.measures import Measure, measure_of
+from rlfa.report.names import Entry, by_method, is_estimator, problem_name, remarks
+from rlfa.report.styles import styles
+from rlfa.results.store import Results
+
+
+class Pair(NamedTuple):
+    """Two methods' scores, on the seeds that both hold out."""
+
+    first: Contender
+    second: Contender
+    seeds: int
+    difference: stats.Interval  # of the means: first - second
+    first_wins: float  # the share of seeds, with a tie as half
+
+
+@dataclasses.dataclass(eq=False)
+class Comparison:
+    """Estimators, which count episodes, are compared apart from a problem's rules."""
+
+    title: str
+    stem: str  # of its files
+    problem: Entry
+    node: Any  # the problem's xarray Dataset
+    measure: Measure
+    contenders: list[Contender]
+
+    @property
+    def family(self) -> str:
+        return "estimation" if is_estimator(self.contenders[0].result) else self.problem["task"]
+
+    @property
+    def baseline(self) -> Contender:
+        """The first method that has no diverged run. Taking the best would flatter it."""
+        return min(self.contenders, key=lambda c: not np.isfinite(c.score).all())
+
+    def pairs(self) -> list[Pair]:
+        """Each two methods that can be paired. The baseline is the second of its pairs."""
+        order = sorted(self.contenders, key=lambda c: c is not self.baseline)
+        found = (_pair(first, second) for second, first in itertools.combinations(order, 2))
+        return [pair for pair in found if pair]
+
+    def warnings(self) -> list[str]:
+        found = _merged((c.label, text) for c in self.contenders for text in c.warnings())
+        if len({c.steps.tobytes() for c in self.contenders}) > 1:
+            found.append("the runs differ in their steps or recordings, so not all scores compare")
+        return found
+
+    def notes(self) -> list[str]:
+        own = (
+            (c.label, text.split(": ", 1)[1])
+            for c in self.contenders
+            for text in remarks(self.problem, c.result | {"label": ""}, "")
+        )
+        return [*self.problem["notes"], *_merged(own)]
+
+    def statistics(self) -> Entry:
+        """Its entry in the summary."""
+        methods = [
+            {"label": c.label, "setting": c.choice.setting, "seeds": len(c.score)}
+            | {x: stats.interval(c.score, x)._asdict() for x in ("mean", "median", "iqm")}
+            for c in self.contenders
+        ]
+        differences = [
+            {"first": p.first.label, "second": p.second.label, "seeds": p.seeds}
+            | {"mean": p.difference._asdict(), "first_wins": p.first_wins}
+            for p in self.pairs()
+        ]
+        found = {"score": self.measure.name, "methods": methods, "differences": differences}
+        return found | {"warnings": self.warnings()}
+
+
+def _merged(remarks: Iterator[tuple[str, str]]) -> list[str]:
+    """One line for each text, with the labels that it is about."""
+    labels = collections.defaultdict(list)
+    for label, text in remarks:
+        labels[text].append(label)
+    return [f"{', '.join(names)}: {text}" for text, names in labels.items()]
+
+
+def _pair(first: Contender, second: Contender) -> Pair | None:
+    seeds = (c.group["seed"].values[c.choice.held_out] for c in (first, second))
+    shared, *places = np.intersect1d(*seeds, return_indices=True)  # type: ignore[call-overload]
+    if not shared.size or not np.array_equal(first.steps, second.steps):
+        return None
+    one, other = first.score[places[0]], second.score[places[1]]
+    less = np.mean(one < other) + np.mean(one == other) / 2
+    wins = {1: less, -1: 1 - less, 0: np.nan}[first.measure.sign]
+    return Pair(first, second, len(shared), stats.difference(one, other), float(wins))
+
+
+class _Found(NamedTuple):
+    label: str
+    source: Results
+    problem: Entry
+    results: list[Entry]
+    group: Any
+
+
+def comparisons(sources: Sequence[Results]) -> list[Comparison]:
+    """Directories share a comparison where they have the same problem and approximator."""
+    rows: dict[Any, list[_Found]] = collections.defaultdict(list)
+    for prefix, source in zip(source_names(sources), sources, strict=True):
+        data: Any = source.data
+        repeats: collections.Counter[Any] = collections.Counter()
+        for problem in source.summary["problems"]:
+            for i, results in enumerate(by_method(problem)):
+                group = data[results[0]["group"]].to_dataset(inherit=False)
+                if not i:
+                    identity = json.loads(group["identity"].values[0])
+                    repeats[key := (identity["problem"], identity["network"], problem["task"])] += 1
+                label = f"{prefix}: " * (len(sources) > 1) + results[0]["label"]
+                found = _Found(label, source, problem, results, group)
+                rows[key, repeats[key], is_estimator(results[0])].append(found)
+    methods = {(x.label, key[-1]): x.results[0]["method"] for key, row in rows.items() for x in row}
+    looks: dict[Any, Any] = {}
+    for kind in (False, True):
+        own = {key: method for key, method in methods.items() if key[1] == kind}
+        looks |= zip(own, styles(list(own.values())), strict=True)
+
+    problems, found_all = [row[0].problem for row in rows.values()], []
+    for (*key, estimates), row in rows.items():
+        _, source, problem, results, _ = row[0]
+        measure = measure_of(problem, [result for x in row for result in x.results])
+        title, path = problem_name(problem, problems), results[0]["group"].split("/")[0]
+        beside = estimates and (*key, False) in rows
+        contenders = [
+            Contender(x.label, x.results, x.group, measure, looks[x.label, estimates]) for x in row
+        ]
+        node = source.data[path].to_dataset()  # type: ignore[index]
+        names = title + ", estimators" * beside, path + "_estimators" * beside
+        found_all.append(Comparison(*names, problem, node, measure, contenders))
+    for comparison, stem in zip(found_all, distinct([x.stem for x in found_all]), strict=True):
+        comparison.stem = stem
+    return found_all
+
+
+def source_names(sources: Sequence[Results]) -> list[str]:
+    """Each directory's name or, if two share one, its path from their common parent."""
+    paths = [Path(os.path.abspath(source.directory or "")) for source in sources]
+    if len({path.name for path in paths}) == len(paths):
+        return [path.name for path in paths]
+    return [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]

@@ -1,0 +1,180 @@
+"""Learning curves: errors, returns and estimates against the step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from rlfa import stats
+from rlfa.exact.objectives import ERRORS
+from rlfa.report.canvas import CROWDED, Key, fit_errors, fit_values, in_view, look, over_steps, say
+from rlfa.report.comparisons import Comparison
+from rlfa.report.contenders import SHOWN_SEEDS, Contender
+
+_LIMIT: dict[str, Any] = {"linestyle": "--", "linewidth": 1.1}
+_EXACT: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.2, "zorder": 3}
+_TRUTH: dict[str, Any] = {"color": "black", "linestyle": "-.", "linewidth": 1}
+_BAND: dict[str, Any] = {"linewidth": 8, "alpha": 0.2}
+_RUNS = 10
+
+
+class _Curve(NamedTuple):
+    label: str
+    is_error: bool = False  # and so a mean square, whose root is drawn
+    has_truth: bool = False  # whether the problem's start value is its goal
+
+
+CURVES = {
+    **{error: _Curve(f"root {error.upper()}", is_error=True) for error in ERRORS},
+    "q_error": _Curve("root error of Q", is_error=True),
+    "start_error": _Curve("root error of the start value", is_error=True),
+    "online_return": _Curve("return of an episode"),
+    "greedy_value": _Curve("greedy policy's value, median", has_truth=True),
+    "start_estimate": _Curve("estimated start value", has_truth=True),
+}
+
+
+def variables(comparison: Comparison) -> list[str]:
+    """The curves that have something to show, the main one first."""
+    names = {
+        "prediction": [*ERRORS, "start_estimate"],
+        "control": ["online_return", "greedy_value", "start_estimate", "q_error"],
+        "estimation": ["start_error", "start_estimate", "ve", "q_error"],
+    }[comparison.family]
+
+    def is_known(c: Contender, name: str) -> bool:
+        if name not in c.group:
+            return False
+        mean = c.data[f"mean_{name}"].values
+        return (
+            not np.isnan(mean[0])
+            if name in ERRORS
+            else name == "start_estimate" or np.isfinite(mean).any()
+        )
+
+    found = [x for x in names if any(is_known(c, x) for c in comparison.contenders)]
+    return found or names[:1]
+
+
+def draw(axes: Axes, comparison: Comparison, contenders: Sequence[Contender], name: str) -> Key:
+    """Returns the marks that it used."""
+    curve, shown = CURVES[name], [c for c in contenders if name in c.group]
+    scale: Callable[[Any], Any] = np.sqrt if curve.is_error else np.asarray
+    lines = {c: scale(_centre(c, name)) for c in shown}
+    limits = {c: scale(x) for c in shown if (x := _limit(comparison, c, name)) is not None}
+    truth = comparison.problem["start_value"] if curve.has_truth else None
+    each_run = comparison.family == "estimation" and name == "start_estimate"
+    bands = {c: _band(scale(c.runs(name))) for c in shown if c.is_random and len(shown) <= CROWDED}
+    bands = {c: band for c, band in bands.items() if len(c.score) > 1}
+    over_steps(axes, shown, curve.label)
+    first = int(axes.get_xscale() == "log")
+    if curve.is_error:
+        fit_errors(axes, [x[first:] for x in lines.values()], [*limits.values()])
+    else:
+        levels = [x for x in (*limits.values(), truth) if x is not None]
+        _fit(axes, lines, [band for c, (band, _) in bands.items() if not _runs_away(c)], levels)
+
+    key: Key = {}
+    for c, line in lines.items():
+        axes.plot(c.steps[first:], in_view(axes, line)[first:], **look(c, shown))
+        if each_run and len(shown) <= 2:
+            thin: Any = {"color": c.style.colour, "linewidth": 0.5, "alpha": 0.6}
+            axes.plot(c.steps[1:], c.runs(name)[:_RUNS, 1:].T, **thin)
+            key[f"the first {_RUNS} runs"] = {"linewidth": 0.5}
+        elif c in bands:
+            shade: Any = {"color": c.style.colour, "alpha": min(0.2, 0.6 / len(shown))}
+            axes.fill_between(c.steps, *in_view(axes, bands[c][0]), linewidth=0, **shade)
+            key[bands[c][1]] = _BAND
+        if (expected := _expected(c, name)) is not None:
+            axes.plot(c.steps[first:], in_view(axes, scale(expected))[first:], **_EXACT)
+            key["exact, for infinitely many seeds"] = _EXACT
+    if limits:
+        _draw_limits(axes, limits)
+        key["stable fixed point" if curve.is_error else "exact return at the limit"] = _LIMIT
+    if truth is not None:
+        axes.axhline(truth, **_TRUTH)
+        key["optimal value" if comparison.family == "control" else "true value"] = _TRUTH
+    if name == "online_return" and not any(np.isfinite(x).any() for x in lines.values()):
+        say(axes, "no episode ended")
+    return key
+
+
+def _centre(c: Contender, name: str) -> np.ndarray:
+    if name == "greedy_value":
+        return np.median(c.runs(name), axis=0)
+    return _bridged(c.mean(name)) if name == "online_return" else c.mean(name)
+
+
+def _limit(comparison: Comparison, c: Contender, name: str) -> float | None:
+    if comparison.family == "prediction" and c.exact["status"] == "stable":
+        return c.exact["errors"].get(name)
+    return c.exact.get(name) if name == "online_return" else None
+
+
+def _expected(c: Contender, name: str) -> np.ndarray | None:
+    if name == "start_error" and (variance := c.exact.get("variance")):
+        return variance / np.where(c.steps, c.steps, np.nan)
+    return (
+        c.data[f"expected_{name}"].values
+        if c.exact.get("expected_errors") and name in ERRORS
+        else None
+    )
+
+
+def _band(runs: np.ndarray) -> tuple[np.ndarray, str]:
+    """A tolerance band or, with too few seeds for one, their range. NaN is a run with no value."""
+    known, ordered = (~np.isnan(runs)).sum(axis=0), np.sort(runs, axis=0)
+    band = np.full((2, runs.shape[1]), np.nan)
+    for count in np.unique(known[known > 0]):
+        part = ordered[:count, known == count]
+        ends = stats.tolerance_band(part)
+        band[:, known == count] = part[[0, -1]] if np.isnan(ends).all() else ends
+    enough = not np.isnan(stats.tolerance_band(np.zeros(len(runs)))).all()
+    text = "80% of runs, with 95% confidence" if enough else "range of the runs"
+    return np.array([_bridged(x) for x in band]), text
+
+
+def _bridged(line: np.ndarray) -> np.ndarray:
+    """Joins the points on either side of the recordings in which no episode ended."""
+    if not (known := np.flatnonzero(~np.isnan(line))).size:
+        return line
+    joined = np.interp(np.arange(len(line)), known, line[known], left=np.nan, right=np.nan)
+    return np.where(np.isnan(line), joined, line)
+
+
+def _fit(
+    axes: Axes, lines: dict[Contender, np.ndarray], bands: list[np.ndarray], levels: list[float]
+) -> None:
+    """Fits the axis to the curves but for a first plunge, or one that runs away."""
+    sound = [x for c, x in lines.items() if not _runs_away(c)]
+    early = [x[: 1 if sound else 3] for x in lines.values()]
+    late = [x[len(x) // 10 :] for x in (*sound, *(end for band in bands for end in band))]
+    points, settled = (np.concatenate([levels, *x]) for x in ([*sound, *late, *early], late))
+    points, settled = points[np.isfinite(points)], settled[np.isfinite(settled)]
+    if settled.size and (spread := np.ptp(settled)) > 0.05 * np.abs(settled).max():
+        points = np.maximum(points, settled.min() - 2 * spread - np.abs(settled).max())
+    fit_values(axes, points)
+
+
+def _runs_away(c: Contender) -> bool:
+    error = c.data["mean_q_error"].values if "mean_q_error" in c.data else [0]
+    return not error[-1] <= 1e4 * (error[0] or 1) or c.result["sampled"]["diverged"] > 0
+
+
+def _draw_limits(axes: Axes, limits: dict[Contender, float]) -> None:
+    """Equal limits take turns along one line."""
+    to_axes = axes.transScale + axes.transLimits
+    heights = {c: to_axes.transform((axes.get_xlim()[1], y))[1] for c, y in limits.items()}
+    for c, limit in limits.items():
+        sharing = [other for other, y in heights.items() if abs(y - heights[c]) < 0.005]
+        dashes = (6 * sharing.index(c), (4, 6 * len(sharing) - 4))
+        axes.axhline(limit, color=c.style.colour, linewidth=1.1, linestyle=dashes, zorder=1)
+
+
+def weights(axes: Axes, c: Contender, most: int) -> list[Any]:
+    """The mean of each of the first weights, until a run diverges. Returns the lines."""
+    history = c.data["weight_history"][:SHOWN_SEEDS, :, :most].values.astype(float)
+    sound = np.logical_and.accumulate((np.abs(history) < 1e12).all(axis=(0, 2)))
+    over_steps(axes, [c], "mean weight")
+    return axes.plot(c.steps[sound], history[:, sound].mean(axis=0))

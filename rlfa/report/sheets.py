@@ -1,0 +1,126 @@
+"""The report's tables, before they are given a format."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlfa import stats
+from rlfa.report.comparisons import Comparison
+from rlfa.report.contenders import Contender
+from rlfa.stats import Interval
+
+Row = dict[str, Any]
+"""By heading: a text, a number, a list of numbers, an `Interval`, or None for what is unknown."""
+
+_MOST_VALUES = 5
+
+
+class Sheet(NamedTuple):
+    kind: str  # in its file's name
+    rows: list[Row]
+
+    @property
+    def headings(self) -> list[str]:
+        """Those of the columns that hold anything."""
+        keys = dict.fromkeys(key for row in self.rows for key in row)
+        return [key for key in keys if any(row.get(key) not in (None, "") for row in self.rows)]
+
+
+def sheets(comparison: Comparison) -> list[Sheet]:
+    """The three that the report shows, and then one of every setting."""
+    answer = {"prediction": _rule, "control": _agent, "estimation": _estimator}[comparison.family]
+    everyone, score = comparison.contenders, comparison.measure.name
+    differences = [
+        {"method": p.first.label, "less": p.second.label, "seeds": p.seeds}
+        | {f"difference in {score}": p.difference, "share of seeds won": _known(p.first_wins)}
+        for p in comparison.pairs()
+    ]
+    found = [
+        Sheet("answer", [_who(c) | answer(comparison, c) | _diverged(c) for c in everyone]),
+        Sheet("scores", [_who(c) | _scores(c) for c in everyone]),
+        Sheet("differences", differences),
+        Sheet("settings", [row for c in everyone for row in _settings(c)]),
+    ]
+    return [sheet for sheet in found if sheet.rows]
+
+
+def _who(c: Contender) -> Row:
+    return {"method": c.label, "chosen setting": c.setting}
+
+
+def _diverged(c: Contender) -> Row:
+    return {"diverged": c.result["sampled"]["diverged"], "of seeds": c.result["sampled"]["seeds"]}
+
+
+def _rule(comparison: Comparison, c: Contender) -> Row:
+    error, exact = comparison.measure.variable, c.exact
+    values = exact["values"] or exact.get("weights") or []
+    root = f"root {error.upper()}"
+    return {
+        "stability": exact["status"],
+        "rate": exact["rate"],
+        "fixed point": values if 0 < len(values) <= _MOST_VALUES else None,
+        f"{root}, fixed point": _root(exact["errors"][error]),
+        f"{root}, expected": _root((exact.get("expected_errors") or {}).get(error)),
+        f"{root}, sampled": Interval(*np.sqrt(stats.interval(c.last(error)))),
+        "largest stable step": exact.get("max_step_size"),
+    }
+
+
+def _agent(comparison: Comparison, c: Contender) -> Row:
+    row: Row = {"limit": c.exact["status"]}
+    if "greedy_value" in c.group:
+        row["greedy value, exact"] = c.exact.get("greedy_value")
+        row["greedy value, median"] = stats.interval(c.last("greedy_value"), "median")
+        row["root error of Q"] = Interval(*np.sqrt(stats.interval(c.last("q_error"))))
+    if "late_return" in c.group:
+        row["late return, exact"] = c.exact.get("online_return")
+        row["late return, sampled"] = _late_return(c)
+    else:
+        row["estimated start value"] = stats.interval(c.score)
+    return row
+
+
+def _late_return(c: Contender) -> Interval | None:
+    """The mean is over episodes. Each seed's score is its first-order effect on that ratio."""
+    episodes = c.last("late_episodes").astype(float)
+    if not episodes.any() or c.last("diverged").any():
+        return None
+    totals = np.where(episodes, c.last("late_return"), 0) * episodes
+    mean = totals.sum() / episodes.sum()
+    return stats.interval(mean + (totals - mean * episodes) / episodes.mean())
+
+
+def _estimator(comparison: Comparison, c: Contender) -> Row:
+    return {
+        "true value": c.exact["start_value"],
+        "exact variance": np.inf if c.exact.get("infinite_variance") else c.exact.get("variance"),
+        "mean estimate": stats.interval(c.last("start_estimate")),
+        "root error": Interval(*np.sqrt(stats.interval(c.last("start_error")))),
+    }
+
+
+def _scores(c: Contender) -> Row:
+    names: dict[str, Any] = {"mean": "mean", "median": "median", "interquartile mean": "iqm"}
+    return {"seeds": len(c.score)} | {k: stats.interval(c.score, x) for k, x in names.items()}
+
+
+def _settings(c: Contender) -> list[Row]:
+    return [
+        {"method": c.label}
+        | {f"{key} (setting)" if key in _TAKEN else key: x for key, x in setting.items()}
+        | {"stability": result["exact"]["status"], c.measure.name: scores.mean()}
+        | {"diverged": result["sampled"]["diverged"], "chosen": result is c.result}
+        for setting, result, scores in zip(c.settings, c.results, c.scores, strict=True)
+    ]
+
+
+_TAKEN = ("method", "stability", "diverged", "chosen")
+
+
+def _root(square: float | None) -> float | None:
+    return None if square is None else square**0.5
+
+
+def _known(x: float) -> float | None:
+    return None if np.isnan(x) else x

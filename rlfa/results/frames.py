@@ -1,0 +1,61 @@
+"""Results as tidy data frames."""
+
+from typing import Any
+
+import pandas
+
+from rlfa.errors import InputError, unknown
+
+_LEVELS = ("setting", "seed", "step")
+MAX_ROWS = 100_000_000
+
+
+def frame(summary: dict[str, Any], data: Any, by: str) -> pandas.DataFrame:
+    if by not in _LEVELS:
+        raise unknown("level", by, _LEVELS, "by")
+    if data is None and by != "setting":
+        raise InputError("`solve` samples nothing, so its frame can only be by setting", "by")
+    rows = _settings(summary, with_results=by == "setting")
+    if by == "setting":
+        return rows.drop(columns="group")
+    groups = {path: data[path].to_dataset(inherit=False) for path in rows["group"].unique()}
+    axes = _LEVELS[: _LEVELS.index(by) + 1]
+    count = sum(x["diverged"].size * x.sizes["step"] ** (by == "step") for x in groups.values())
+    if count > MAX_ROWS:
+        raise InputError(f"that gives {count:,} rows, and the limit is {MAX_ROWS:,}", "by")
+    parts = []
+    for path, group in groups.items():
+        group = group if by == "step" else group.isel(step=-1, drop=True)
+        names = [
+            k for k, x in group.data_vars.items() if "seed" in x.dims and set(x.dims) <= {*axes}
+        ]
+        runs = group[names].reset_coords(drop=True).to_dataframe(axes).reset_index()
+        own = rows[rows["group"] == path].drop(columns="group")
+        parts.append(own.merge(runs, on="setting", suffixes=("_", "")))
+    texts = dict.fromkeys(("problem", "method", "label"), "category")
+    return pandas.concat(parts, ignore_index=True).astype(texts)
+
+
+def _settings(summary: dict[str, Any], with_results: bool) -> pandas.DataFrame:
+    rows = []
+    for problem in summary["problems"]:
+        counts: dict[str, int] = {}
+        for result in problem["results"]:
+            counts[result["label"]] = setting = counts.get(result["label"], -1) + 1
+            row = {"problem": problem["name"], **flattened(problem["options"], "problem.")}
+            row |= {"method": result["method"], "label": result["label"], "setting": setting}
+            row |= {"group": result.get("group")}
+            row |= {k + "_" * (k in row): x for k, x in flattened(result["settings"]).items()}
+            if with_results:
+                numbers = flattened({key: result.get(key, {}) for key in ("exact", "sampled")})
+                row |= {k: x for k, x in numbers.items() if not isinstance(x, list)}
+            rows.append(row)
+    return pandas.DataFrame(rows)
+
+
+def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """With dotted keys in place of nested mappings."""
+    found: dict[str, Any] = {}
+    for key, x in values.items():
+        found |= flattened(x, f"{prefix}{key}.") if isinstance(x, dict) else {f"{prefix}{key}": x}
+    return found

@@ -1,0 +1,158 @@
+"""Statistics of runs, with the seed as the unit.
+
+A diverged run has an infinite score. It is never dropped: it makes a mean infinite, and ranks
+beyond every other in a median or a band.
+"""
+
+import functools
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from rlfa.errors import InputError, unknown
+
+__all__ = ["Choice", "Interval", "choose", "difference", "interval", "tolerance_band"]
+
+Statistic = Literal["mean", "median", "iqm"]
+
+FEW_SEEDS = 20
+"""With fewer, a bootstrap interval is clearly too narrow."""
+
+_RESAMPLES = 2000
+_MOST_UNITS = 1024
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def interval(scores: ArrayLike, statistic: Statistic = "mean", level: float = 0.95) -> Interval:
+    """A statistic of one score for each seed, and its percentile bootstrap interval.
+
+    `iqm` is the mean of the middle half. One seed gives no interval, and its ends are NaN.
+
+    >>> interval([0, 0, 0, 0, 10])
+    Interval(value=2.0, low=0.0, high=6.0)
+    """
+    if statistic not in ("mean", "median", "iqm"):
+        raise unknown("statistic", statistic, ("mean", "median", "iqm"))
+    _check_share("level", level)
+    x = np.sort(_per_seed("scores", scores))
+    count, cut = len(x), _cut(len(x), statistic)
+    with np.errstate(invalid="ignore"):
+        value = float(x[cut : count - cut].mean())
+    if count == 1 or np.isnan(x[-1]):
+        return Interval(value if count == 1 else np.nan, np.nan, np.nan)
+    if count <= _MOST_UNITS:
+        resampled = _resampled(x, statistic)
+    elif statistic == "mean":  # of random groups, in which a rare extreme run still counts in full
+        group = np.random.default_rng(0).permutation(count) % _MOST_UNITS
+        centre = value if np.isfinite(value) else 0
+        resampled = (
+            centre + _resampled(np.bincount(group, x - centre), "mean") * _MOST_UNITS / count
+        )
+    else:  # of evenly spaced ranks, with the spread scaled down to that of all the seeds
+        ranks = ((np.arange(_MOST_UNITS) + 0.5) * count / _MOST_UNITS).astype(int)
+        resampled = _resampled(x[ranks], statistic)
+        if np.isfinite(centre := x[ranks][(cut := _cut(_MOST_UNITS, statistic)) : -cut].mean()):
+            resampled = value + (resampled - centre) * (_MOST_UNITS / count) ** 0.5
+    low = np.quantile(resampled, (1 - level) / 2, method="lower")
+    return Interval(
+        value, float(low), float(np.quantile(resampled, (1 + level) / 2, method="higher"))
+    )
+
+
+def difference(
+    first: ArrayLike, second: ArrayLike, statistic: Statistic = "mean", level: float = 0.95
+) -> Interval:
+    """`interval` of `first - second`, seed by seed. It is NaN if both diverged in some seed.
+
+    >>> difference([11, 21, 31], [10, 20, 30])
+    Interval(value=1.0, low=1.0, high=1.0)
+    """
+    one, other = _per_seed("first", first), _per_seed("second", second)
+    if len(one) != len(other):
+        raise InputError(f"has {len(other)} seeds, and `first` has {len(one)}", "second")
+    with np.errstate(invalid="ignore"):
+        return interval(one - other, statistic, level)
+
+
+def tolerance_band(runs: ArrayLike, share: float = 0.8, confidence: float = 0.95) -> np.ndarray:
+    """The ends of a range that holds `share` of all possible runs, with this `confidence`.
+
+    Seeds are the first axis of `runs`, and the two ends that of the result. They are order
+    statistics, so no distribution is assumed. With too few seeds, 21 or fewer by default, both
+    are NaN.
+
+    >>> tolerance_band(np.arange(100)).tolist()
+    [6.0, 93.0]
+    """
+    _check_share("share", share)
+    _check_share("confidence", confidence)
+    x = np.sort(np.asarray(runs, float), axis=0)
+    outside = 2 * np.arange(1, len(x) // 2 + 1)
+    rank = np.count_nonzero(special.bdtr(len(x) - outside, len(x), share) >= confidence)
+    return x[[rank - 1, -rank]] if rank else np.full((2, *x.shape[1:]), np.nan)
+
+
+class Choice(NamedTuple):
+    setting: int
+    held_out: np.ndarray  # the positions of the seeds that may score it
+
+
+def choose(losses: ArrayLike) -> Choice:
+    """The setting with the least mean of `[settings, seeds]` losses on the 1st, 3rd, ... seeds.
+
+    The other seeds then score it without the luck that chose it. One setting needs no choice, and
+    keeps every seed; so does one seed. Only the settings with the fewest losses that are not
+    finite, among all the seeds, can win.
+
+    >>> choose([[1, 9, 1, 9], [2, 2, 2, 2], [0, 0, 0, np.inf]])
+    Choice(setting=0, held_out=array([1, 3]))
+    """
+    if (x := np.asarray(losses, float)).ndim != 2 or not x.size:
+        raise InputError(f"has shape {x.shape}, but needs the axes [settings, seeds]", "losses")
+    sound, seeds = np.isfinite(x), np.arange(x.shape[1])
+    means = np.where(sound, x, 0)[:, ::2].sum(axis=1) / np.maximum(sound[:, ::2].sum(axis=1), 1)
+    best = int(np.lexsort((means, (~sound).sum(axis=1)))[0])
+    return Choice(best, seeds if 1 in x.shape else seeds[1::2])
+
+
+def _cut(count: int, statistic: Statistic) -> int:
+    """Each statistic is a mean of what is left when this many are cut from either end."""
+    return {"mean": 0, "iqm": count // 4, "median": (count - 1) // 2}[statistic]
+
+
+def _resampled(x: np.ndarray, statistic: Statistic) -> np.ndarray:
+    """The statistic of each resample of `x`, which must be sorted unless that is the mean."""
+    counts, kept = _kept_counts(len(x), statistic)
+    found = counts @ np.where(np.isinf(x), 0, x) / kept
+    with np.errstate(invalid="ignore"):
+        for extreme in (np.inf, -np.inf):
+            found[counts[:, x == extreme].any(axis=1)] += extreme
+    return found
+
+
+@functools.lru_cache(maxsize=6)
+def _kept_counts(count: int, statistic: Statistic) -> tuple[np.ndarray, int]:
+    """How often each resample holds each rank, after the cut; and how many it then holds."""
+    cut = _cut(count, statistic)
+    drawn = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+    cells = np.sort(drawn)[:, cut : count - cut] + count * np.arange(_RESAMPLES)[:, None]
+    counts = np.bincount(cells.ravel(), minlength=drawn.size).reshape(drawn.shape)
+    return counts.astype(float), count - 2 * cut
+
+
+def _per_seed(name: str, scores: ArrayLike) -> np.ndarray:
+    if (x := np.asarray(scores, float)).ndim != 1 or not x.size:
+        raise InputError(f"has shape {x.shape}, but needs one number for each seed", name)
+    return x
+
+
+def _check_share(name: str, share: float) -> None:
+    if not 0 < share < 1:
+        raise InputError(f"{share:g} is not between 0 and 1", name)
