@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -56,7 +57,7 @@ def over_steps(axes: Axes, contenders: Sequence[Contender], label: str) -> None:
 def fit_errors(axes: Axes, curves: Sequence[np.ndarray], limits: Sequence[float] = ()) -> None:
     """Sets the vertical axis. A curve that runs away flattens no other."""
     points = np.concatenate([*curves, limits])
-    points = points[np.isfinite(points) & (points > 0)]
+    points = points[np.isfinite(points) & (points > 1e-11)]  # Less is a limit of 0, rounded.
     if not points.size:
         axes.set_ylim(-0.05, 1)
         return
@@ -101,7 +102,7 @@ def say(axes: Axes, text: str) -> None:
 
 
 def new_figure(title: str, height: float) -> Figure:
-    figure = Figure(figsize=(9, height), dpi=130, layout="constrained")
+    figure = Figure(figsize=(9, height), dpi=130, layout=ConstrainedLayoutEngine(w_pad=0.08))
     figure.suptitle(literal(textwrap.fill(title, 90)))
     return figure
 
