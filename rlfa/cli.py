@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import gc
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -56,13 +57,28 @@ def run(
     ] = False,
     device: Annotated[Device | None, typer.Option(help="By default, JAX's own choice.")] = None,
     report: Annotated[bool, typer.Option(help="Write report.html, figures and tables.")] = True,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Sample only share I of N, from 1.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Sample on this Dask cluster.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Sample and solve a config, print the comparison, and write the results."""
-    name = device.value if device else None
     with _working():
+        if shard is not None and not re.fullmatch(r"\d{1,9}/\d{1,9}", shard):
+            raise InputError(f"needs I/N, such as 1/4, not {shard!r}", source="--shard")
+        share: Any = tuple(map(int, shard.split("/"))) if shard else None
         found = rlfa.run(
-            config, out, overrides=overrides or (), overwrite=overwrite, device=name, report=report
+            config,
+            out,
+            overrides=overrides or (),
+            overwrite=overwrite,
+            device=device.value if device else None,
+            report=report,
+            shard=share,
+            scheduler=scheduler,
         )
     _print(found.summary, json, terminal.comparison(found.summary, found.directory))
 
@@ -127,7 +143,7 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Estimate the target policy's value from a log, with bootstrap intervals."""
-    with _working():
+    with _working(uses_jax=False):
         for wrong in (pair for pair in column or () if "=" not in pair):
             raise InputError(f"needs KEY=NAME, not {wrong!r}", source="--column")
         try:
@@ -156,10 +172,11 @@ def list_names() -> None:
 
 
 @contextlib.contextmanager
-def _working() -> Iterator[None]:
+def _working(uses_jax: bool = True) -> Iterator[None]:
     """Sets the process up, and turns an expected failure into a message and an exit status."""
-    rlfa.configure()
     gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
+    if uses_jax:
+        rlfa.configure()
     try:
         with contextlib.redirect_stdout(sys.stderr):  # A user's own code may print.
             yield

@@ -100,6 +100,8 @@ def _select(
     results: _Results, problem: int, methods: _Labels
 ) -> tuple[Comparison, list[Contender]]:
     sources = [results] if isinstance(results, Results) else results
+    if not sources or not all(isinstance(source, Results) for source in sources):
+        raise InputError("must come from `rlfa.run` or `rlfa.load`", "results")
     if any(source.data is None for source in sources):
         raise InputError("`solve` samples nothing, so there is nothing to draw; use `run`")
     if problem not in range(len(found := comparisons(sources))):

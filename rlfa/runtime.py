@@ -1,7 +1,10 @@
 """How XLA is set up for speed."""
 
 import os
+import platform
 from typing import Any
+
+import platformdirs
 
 _PROCESS_OPTIONS = (
     f"xla_cpu_small_while_loop_byte_threshold={2**40}",  # A whole loop becomes one kernel.
@@ -30,13 +33,21 @@ QUICK_COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
 def configure() -> None:
     """Sets up XLA's CPU compiler for long loops of small steps. Call it before JAX computes.
 
-    XLA takes these options only from the environment, so they hold for the whole process. The
-    command line calls this. Results are the same without it, to rounding.
+    XLA takes these options only from the environment, so they hold for the whole process. It also
+    keeps compiled programs in the user's cache folder, unless JAX has been told where else to.
+    The command line calls this. Results are the same without it, to rounding.
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if "--xla_backend_extra_options" not in flags:  # The user's own choice stands.
         options = ",".join(_PROCESS_OPTIONS)
         os.environ["XLA_FLAGS"] = f"{flags} --xla_backend_extra_options={options}"
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = platformdirs.user_cache_path("rlfa") / f"compiled-on-{platform.node()}"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def cores() -> int:
@@ -46,9 +57,9 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def cpu_workers(program: str) -> int:
-    """How many threads may run a compiled program at once.
+def must_run_alone(program: str) -> bool:
+    """Whether only one thread at a time may run a compiled program.
 
     JAX's batched LAPACK calls wait for XLA's own thread pool. If they fill it, they wait for ever.
     """
-    return 1 if "lapack_" in program else cores()
+    return "lapack_" in program

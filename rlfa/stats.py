@@ -48,18 +48,14 @@ def interval(scores: ArrayLike, statistic: Statistic = "mean", level: float = 0.
     if count == 1 or np.isnan(x[-1]):
         return Interval(value if count == 1 else np.nan, np.nan, np.nan)
     if count <= _MOST_UNITS:
-        resampled = _resampled(x, statistic)
+        counts, kept = _kept_counts(count, cut)
+        resampled = _totals(counts, x) / kept
     elif statistic == "mean":  # of random groups, in which a rare extreme run still counts in full
         group = np.random.default_rng(0).permutation(count) % _MOST_UNITS
-        centre = value if np.isfinite(value) else 0
-        resampled = (
-            centre + _resampled(np.bincount(group, x - centre), "mean") * _MOST_UNITS / count
-        )
-    else:  # of evenly spaced ranks, with the spread scaled down to that of all the seeds
-        ranks = ((np.arange(_MOST_UNITS) + 0.5) * count / _MOST_UNITS).astype(int)
-        resampled = _resampled(x[ranks], statistic)
-        if np.isfinite(centre := x[ranks][(cut := _cut(_MOST_UNITS, statistic)) : -cut].mean()):
-            resampled = value + (resampled - centre) * (_MOST_UNITS / count) ** 0.5
+        counts, _ = _kept_counts(_MOST_UNITS, 0)
+        resampled = _totals(counts, np.bincount(group, x)) / (counts @ np.bincount(group))
+    else:
+        resampled = _middles(x, cut)
     low = np.quantile(resampled, (1 - level) / 2, method="lower")
     return Interval(
         value, float(low), float(np.quantile(resampled, (1 + level) / 2, method="higher"))
@@ -109,15 +105,15 @@ def choose(losses: ArrayLike) -> Choice:
 
     The other seeds then score it without the luck that chose it. One setting needs no choice, and
     keeps every seed; so does one seed. Only the settings with the fewest losses that are not
-    finite, among all the seeds, can win.
+    finite, on the choosing seeds, can win.
 
-    >>> choose([[1, 9, 1, 9], [2, 2, 2, 2], [0, 0, 0, np.inf]])
+    >>> choose([[1, 9, 1, 9], [2, 2, 2, 2], [0, 0, np.nan, 0]])
     Choice(setting=0, held_out=array([1, 3]))
     """
     if (x := np.asarray(losses, float)).ndim != 2 or not x.size:
         raise InputError(f"has shape {x.shape}, but needs the axes [settings, seeds]", "losses")
-    sound, seeds = np.isfinite(x), np.arange(x.shape[1])
-    means = np.where(sound, x, 0)[:, ::2].sum(axis=1) / np.maximum(sound[:, ::2].sum(axis=1), 1)
+    sound, seeds = np.isfinite(x[:, ::2]), np.arange(x.shape[1])
+    means = np.where(sound, x[:, ::2], 0).sum(axis=1) / np.maximum(sound.sum(axis=1), 1)
     best = int(np.lexsort((means, (~sound).sum(axis=1)))[0])
     return Choice(best, seeds if 1 in x.shape else seeds[1::2])
 
@@ -127,20 +123,40 @@ def _cut(count: int, statistic: Statistic) -> int:
     return {"mean": 0, "iqm": count // 4, "median": (count - 1) // 2}[statistic]
 
 
-def _resampled(x: np.ndarray, statistic: Statistic) -> np.ndarray:
-    """The statistic of each resample of `x`, which must be sorted unless that is the mean."""
-    counts, kept = _kept_counts(len(x), statistic)
-    found = counts @ np.where(np.isinf(x), 0, x) / kept
+def _totals(counts: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """`counts @ x`, where 0 times infinity is 0."""
+    found = counts @ np.where(np.isinf(x), 0, x)
     with np.errstate(invalid="ignore"):
         for extreme in (np.inf, -np.inf):
             found[counts[:, x == extreme].any(axis=1)] += extreme
     return found
 
 
+@np.errstate(invalid="ignore", over="ignore")
+def _middles(x: np.ndarray, cut: int) -> np.ndarray:
+    """The cut means of resamples of many sorted scores, without drawing every one.
+
+    The ranks of a resample's first and last kept scores have beta distributions. The scores
+    between them are independent and bounded, so if there are any, their mean is all but normal.
+    """
+    rng, count, kept = np.random.default_rng(0), len(x), len(x) - 2 * cut
+    first = rng.beta(cut + 1, count - cut, _RESAMPLES)
+    last = first + (1 - first) * (rng.beta(kept - 1, cut + 1, _RESAMPLES) if kept > 1 else 0)
+    low, high = (np.minimum(u * count, count - 1).astype(int) for u in (first, last))
+    ends = (x[low] + x[high]) / 2
+    if kept <= 2 or not np.isfinite(ends).any():
+        return ends
+    sound = np.isfinite(ends)
+    inner = np.clip(x, x[low[sound]].min(), x[high[sound]].max()) - (centre := ends[sound][0])
+    sums = np.pad(np.cumsum([inner, inner**2], axis=1), ((0, 0), (1, 0)))
+    mean, square = (sums[:, high + 1] - sums[:, low]) / (high + 1 - low)
+    noise = rng.normal(size=_RESAMPLES) * np.sqrt(np.maximum(square - mean**2, 0) / kept)
+    return np.where(sound, np.clip(centre + mean + noise, x[low], x[high]), ends)
+
+
 @functools.lru_cache(maxsize=6)
-def _kept_counts(count: int, statistic: Statistic) -> tuple[np.ndarray, int]:
+def _kept_counts(count: int, cut: int) -> tuple[np.ndarray, int]:
     """How often each resample holds each rank, after the cut; and how many it then holds."""
-    cut = _cut(count, statistic)
     drawn = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
     cells = np.sort(drawn)[:, cut : count - cut] + count * np.arange(_RESAMPLES)[:, None]
     counts = np.bincount(cells.ravel(), minlength=drawn.size).reshape(drawn.shape)

@@ -8,6 +8,9 @@ _NAMED = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "`": "asciig
 _NAMED |= {"<": "less", ">": "greater", "|": "bar"}
 _LATEX = {ord(c): rf"\text{name}{{}}" for c, name in _NAMED.items()}
 _LATEX |= {ord(c): "\\" + c for c in "&%$#_{}"} | {ord("\n"): " "}
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi"
+_GREEK += " mathit{o} pi rho varsigma sigma tau upsilon phi chi psi omega"
+_LATEX |= {0x3B1 + i: rf"\ensuremath{{\{name}}}" for i, name in enumerate(_GREEK.split())}
 
 
 def to_json(content: dict[str, Any]) -> str:
@@ -25,9 +28,9 @@ def for_spreadsheet(text: str) -> str:
 
 
 def for_latex(text: str) -> str:
-    r"""`text`, with each character that LaTeX would act on escaped.
+    r"""`text`, with each character that LaTeX would act on escaped, and small Greek letters.
 
-    >>> print(for_latex("50% of a_b"))
-    50\% of a\_b
+    >>> print(for_latex("50% of a_λ"))
+    50\% of a\_\ensuremath{\lambda}
     """
     return re.sub(r"(?<=-)(?=-)", "{}", text.translate(_LATEX))

@@ -1,11 +1,20 @@
 """Sets XLA up as the command line does, before any test starts JAX."""
 
+import atexit
+import os
+import shutil
+import tempfile
+
 import pytest
 from typer.testing import CliRunner
 
 import rlfa
 from rlfa.cli import app
 
+# Each process has its own cache, and leaves the user's alone.
+os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = tempfile.mkdtemp()
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+atexit.register(shutil.rmtree, cache, ignore_errors=True)
 rlfa.configure()
 
 

@@ -8,6 +8,7 @@ from rlfa.config.study import parse
 from rlfa.results.tally import ControlTally
 from rlfa.runtime import QUICK_COMPILER_OPTIONS
 from rlfa.sweep.blocks import Sweep
+from rlfa.sweep.hardware import Hardware
 
 
 def job_of(problem, method, **keys):
@@ -21,28 +22,31 @@ def job_of(problem, method, **keys):
 def sampled(job, seeds):
     """The job's variables, each `[settings, seeds, ...]`."""
     seeds = np.arange(seeds) if isinstance(seeds, int) else np.array(seeds)
-    sweep = Sweep(job, seeds.astype(np.uint32), jax.devices("cpu")[0])
-    sweep.compile()
-    results = {}
-    for block, arrays in sweep.run(lambda updates: None):
-        for name, x in arrays.items():
+    sweep, device = Sweep(job, len(seeds), Hardware()), jax.devices("cpu")[0]
+    sweep.trace(device)
+    sweep.compile(device)
+    results, place = {}, {seed: i for i, seed in enumerate(seeds)}
+    for block in sweep.blocks(np.ones((job.settings, len(seeds)), bool), seeds.astype(np.uint32)):
+        for name, x in sweep.run(block, device, lambda updates: None).items():
             if name not in results:
                 results[name] = np.zeros((job.settings, len(seeds), *x.shape[2:]), x.dtype)
-            results[name][np.ix_(block.settings, block.seeds)] = x
+            results[name][np.ix_(block.settings, [place[seed] for seed in block.seeds])] = x
     return results
 
 
 def summary(job, results, setting=0):
-    tally = ControlTally(job.settings, job.variables())
-    tally.add(np.arange(job.settings), results)
+    tally = ControlTally(job.variables())
+    tally.add(results)
     return tally.summary(setting)
 
 
 def stepwise(job, loop=None):
     """Seed 0's `Run` at its start and after each step, stacked on a first axis."""
     with jax.enable_x64(True):
-        loop = loop or job.plan(1, "cpu")[0]
-        runs = _walk(loop, job.in_groups(0, 1, 1), np.arange(job.options.steps + 1, dtype=np.int32))
+        loop = loop or job.plan(1, Hardware())[0]
+        runs = _walk(
+            loop, job.in_groups([0], 1, 1), np.arange(job.options.steps + 1, dtype=np.int32)
+        )
     return jax.tree.map(lambda x: np.asarray(x)[:, 0, 0, 0], runs)
 
 

@@ -86,11 +86,29 @@ def test_choosing_among_50_identical_settings_shows_no_gain():
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_setting_with_a_diverged_run_never_wins(bad, seed):
+def test_a_setting_that_diverges_where_it_is_chosen_never_wins(bad):
     losses = np.array([[0.0] * 4, [2] * 4, [1] * 4])
-    losses[0, seed] = bad
+    losses[0, 2] = bad
     assert stats.choose(losses).setting == 2
+
+
+def test_choosing_hides_no_divergence():
+    trials = np.where(np.random.default_rng(0).random((1000, 50, 40)) < 0.05, np.inf, 1)
+    held_out = [np.isinf(x[(c := stats.choose(x)).setting, c.held_out]) for x in trials]
+    assert np.mean(held_out) == pytest.approx(0.05, abs=noise(0.05, 20_000))
+
+
+@pytest.mark.parametrize(
+    ("scores", "statistic", "wanted"),
+    [
+        ([-17] * 2490 + [-13] * 2510, "median", (-17, -13)),
+        ([-17] * 2400 + [-13] * 2600, "median", (-13, -13)),  # The middle is 2.8 deviations off.
+        ([np.inf] * 1150 + [1] * 3850, "iqm", (1, 1)),  # The cut is 3.4 off.
+        ([1e6] + [1] * 1499, "mean", (1,)),
+    ],
+)
+def test_many_seeds_with_few_distinct_scores(scores, statistic, wanted):
+    assert stats.interval(scores, statistic)[1 : 1 + len(wanted)] == wanted
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,7 @@ class Method:
     label: str
     settings: list[Setting]
     resolved: dict[str, Any]  # its entry, with all that it inherits
+    source: str = ""  # a digest of the user's file
 
     @property
     def counts_episodes(self) -> bool:
@@ -59,6 +60,7 @@ class _Kind(NamedTuple):
     extra: tuple[str, ...] = ()  # keys that it takes beside its signature's
     steps: bool = True  # whether it takes the common settings
     defaults: Mapping[str, Any] = {}  # for those, and for an agent's
+    source: str = ""
 
 
 def parse_methods(
@@ -130,7 +132,7 @@ def _parse(entry: Any, inherited: dict[str, Any], directory: Path, task: str) ->
     settings = [_setting(kind, common, values) for values in product(alternatives)]
     if task == "control":
         agents.check_used(given, [setting.identity["agent"] for setting in settings])
-    return Method(kind.name, label, settings, given | {head: kind.reference})
+    return Method(kind.name, label, settings, given | {head: kind.reference}, kind.source)
 
 
 def _setting(kind: _Kind, common: Mapping[str, Any], values: dict[str, Any]) -> Setting:
@@ -185,7 +187,7 @@ def _loss(reference: Any, directory: Path, task: str) -> _Kind:
 
     signature = Signature(code.value, skip=5, typed=False)
     extra = () if task == "control" else ("samples",)
-    return _Kind(code.name, code.reference, True, signature, make, extra)
+    return _Kind(code.name, code.reference, True, signature, make, extra, source=code.source())
 
 
 def _rule(reference: Any, directory: Path, task: str) -> _Kind:
@@ -196,4 +198,6 @@ def _rule(reference: Any, directory: Path, task: str) -> _Kind:
         signature, steps = Signature(code.value), "sums" not in code.value.needs
     check_task(code.value, task)
     fresh = type(code.name, (code.value,), {})  # A new class is traced anew, with today's globals.
-    return _Kind(code.name, code.reference, True, signature, fresh, steps=steps)
+    return _Kind(
+        code.name, code.reference, True, signature, fresh, steps=steps, source=code.source()
+    )

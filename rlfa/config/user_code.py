@@ -9,11 +9,20 @@ from typing import Any, NamedTuple
 
 from rlfa.errors import InputError, blame, unknown
 
+LOOSE_MODULES: set[str] = set()
+"""The users' files that have been run, and their neighbours. Another machine will lack them."""
+
 
 class UserCode(NamedTuple):
     value: Any
     name: str
     reference: str  # as a config in any directory would name it
+
+    def source(self) -> str:
+        """A digest of the file that it was found in, or nothing for an object from Python."""
+        home = self.reference.rpartition(":")[0]
+        path = home if home.endswith(".py") else getattr(sys.modules.get(home), "__file__", None)
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest() if path else ""
 
 
 def find(reference: Any, directory: Path) -> UserCode:
@@ -49,8 +58,15 @@ def _execute(path: Path, source: bytes) -> types.ModuleType:
     module = types.ModuleType(f"rlfa_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__, sys.modules[module.__name__] = str(path), module
     sys.path.insert(0, str(path.parent))
+    before = set(sys.modules)
     try:
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     finally:
         sys.path.remove(str(path.parent))
+    neighbours = (
+        name
+        for name in sys.modules.keys() - before
+        if any((path.parent / f"{name.partition('.')[0]}{end}").exists() for end in (".py", "/"))
+    )
+    LOOSE_MODULES.update([module.__name__, *neighbours])
     return module

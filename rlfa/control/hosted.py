@@ -16,7 +16,7 @@ from rlfa.control.loop import ControlLoop, Run
 from rlfa.control.worlds import Outcome
 from rlfa.models.environments import Hosted
 from rlfa.problems.gym_environments import as_vector
-from rlfa.sweep.blocks import Sweep
+from rlfa.sweep.blocks import Block, Sweep
 from rlfa.sweep.loop import Arrays, Seeds
 
 
@@ -60,21 +60,23 @@ class Environments:
 class HostedSweep(Sweep):
     """A block is one setting and one tile of seeds. Blocks run one after another, in Python."""
 
-    def compile(self) -> None:
-        began, self._workers, self.is_fast = time.perf_counter(), 1, False
-        learners, seeds = self._inputs(next(self._blocks()))
-        with self._context():
-            self._loop = jax.device_put(self._loop, self._device)
-            for _ in self._advances(learners, seeds, np.array([[0, 1]])):
+    def trace(self, device: Any) -> None:
+        """Its functions are traced when they are first called."""
+
+    def compile(self, device: Any) -> None:
+        began, self._runs_alone = time.perf_counter(), True
+        inputs = self._inputs(Block(np.zeros(1, int), np.zeros(1, np.uint32)))
+        with self._context(device):
+            for _ in self._advances(device, *inputs, np.array([[0, 1]])):
                 pass
-        self.compile_seconds = time.perf_counter() - began
+        self.compile_seconds += time.perf_counter() - began
 
     def _advances(
-        self, learners: Any, seeds: Seeds, calls: np.ndarray
+        self, device: Any, learners: Any, seeds: Seeds, calls: np.ndarray
     ) -> Iterator[tuple[Arrays, Arrays]]:
-        loop, numbers = self._loop, seeds.numbers
+        loop, numbers = jax.device_put(self._loop, device), seeds.numbers
         agent = jax.device_put(jax.tree.map(lambda x: x[0], learners))
-        worlds = Environments(self._job.problem, numbers[0].tolist(), self._job.options.precision)
+        worlds = Environments(self.job.problem, numbers[0].tolist(), self.job.options.precision)
         with contextlib.closing(worlds):
             run = _begin(loop, agent, numbers, worlds.obs[None])
             for stops in calls:

@@ -15,7 +15,7 @@ from rlfa.policies import taken
 from rlfa.rule import Transition
 from rlfa.settings import PyTree
 from rlfa.sweep.bits import Purpose, bits, keys, uniform
-from rlfa.sweep.loop import LEARNING, Arrays, RunByRun, Tile, row
+from rlfa.sweep.loop import Arrays, RunByRun, Tile, row
 from rlfa.sweep.scoring import has_diverged, watched
 
 
@@ -63,8 +63,7 @@ class ControlLoop(RunByRun):
                 position = either(outcome.ends[0], self.world.start(chances.restart), on)
                 return self.react(agent, seed, run, first + i, outcome, position, chances)
 
-            with jax.named_scope(LEARNING):
-                return jax.lax.fori_loop(jnp.int32(0), count, step, run)
+            return self.repeat(count, step, run)
 
         return Tile(None, self.each_run(walk, learners, seeds, tile.runs))
 

@@ -19,6 +19,7 @@ from rlfa.models.features import MOST_ACTIVE
 from rlfa.models.log import Log, named_states
 from rlfa.models.problem import Problem
 from rlfa.sweep.contract import check_learner, check_needs, check_one_sample
+from rlfa.sweep.hardware import Hardware
 from rlfa.sweep.job import Job, cast, check_held, distinct, size
 from rlfa.sweep.layout import Layout
 from rlfa.sweep.loop import Arrays
@@ -100,9 +101,9 @@ class ControlJob(Job):
         results = results | scoring.by_interval(results)
         if self.is_finite:
             results["greedy_value"] = scoring.greedy_values(self.problem, results)
-        return {name: results[name] for name in self.variables()}
+        return results
 
-    def plan(self, seeds: int, platform: str) -> tuple[ControlLoop, Layout]:
+    def plan(self, seeds: int, hardware: Hardware) -> tuple[ControlLoop, Layout]:
         self.check()
         agent, options, features = self.example, self.options, self._encoding.count
         state = check_learner(features, self.approximator, agent)
@@ -121,7 +122,7 @@ class ControlJob(Job):
         record = 6 + params * options.record_weights + pairs // 4
         layout = self.lay_out(
             seeds,
-            platform,
+            hardware,
             state=held,
             reads=4,
             work=work,
@@ -136,6 +137,7 @@ class ControlJob(Job):
             layout.lanes,
             layout.groups,
             layout.chunk,
+            layout.unroll,
             self._world(),
             learning,
             scoring.References.of(self.problem) if self.has_states else None,

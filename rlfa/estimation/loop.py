@@ -10,7 +10,7 @@ from rlfa.estimation.methods import Episode, Estimate, Estimator, Sizes, Step
 from rlfa.exact.objectives import ERRORS, Objectives
 from rlfa.models.outcomes import lookup
 from rlfa.settings import PyTree
-from rlfa.sweep.loop import LEARNING, Arrays, RunByRun, Tile, row, with_row
+from rlfa.sweep.loop import Arrays, RunByRun, Tile, row, with_row
 from rlfa.sweep.streams import Trajectory
 
 
@@ -47,8 +47,7 @@ class EstimationLoop(RunByRun):
                 return Run(run.step + length.astype(jnp.uint32), sums), picks
 
             picks = jnp.zeros(self.sizes.horizon, jnp.int32)
-            with jax.named_scope(LEARNING):
-                return jax.lax.fori_loop(jnp.int32(0), count, one, (run, picks))[0]
+            return self.repeat(count, one, (run, picks))[0]
 
         return Tile(None, self.each_run(accumulate, learners, seeds, tile.runs))
 

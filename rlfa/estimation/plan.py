@@ -13,6 +13,7 @@ from rlfa.exact.objectives import ERRORS, Objectives
 from rlfa.models.log import Log
 from rlfa.models.optimal import action_values
 from rlfa.models.outcomes import Outcomes
+from rlfa.sweep.hardware import Hardware
 from rlfa.sweep.job import MAX_STEPS, Job, cast, size
 from rlfa.sweep.layout import Layout
 from rlfa.sweep.streams import Trajectory, make_stream
@@ -47,7 +48,7 @@ class EstimationJob(Job):
             tables = {"values": ("state",), "action_values": ("state", "action")}
         return {**dict.fromkeys(curves, ("step",)), **tables, "unweighted": (), "diverged": ()}
 
-    def plan(self, seeds: int, platform: str) -> tuple[EstimationLoop, Layout]:
+    def plan(self, seeds: int, hardware: Hardware) -> tuple[EstimationLoop, Layout]:
         problem, options = self.problem, self.options
         # By Markov's inequality, an episode outlasts each e x its longest expected length with a
         # chance of at most 1/e. So it passes this horizon with a chance below 1e-17.
@@ -56,7 +57,7 @@ class EstimationJob(Job):
         held = size(jax.eval_shape(lambda: self.example.init(sizes)))
         layout = self.lay_out(
             seeds,
-            platform,
+            hardware,
             state=held + sizes.horizon,
             reads=1,
             work=math.ceil(256 * problem.start @ self._lengths),
@@ -76,7 +77,7 @@ class EstimationJob(Job):
             problem.behavior,
         )
         loop = EstimationLoop(
-            layout.lanes, layout.groups, layout.chunk, stream, steps, sizes, truth
+            layout.lanes, layout.groups, layout.chunk, layout.unroll, stream, steps, sizes, truth
         )
         return cast(loop, options.precision), layout
 

@@ -22,7 +22,7 @@ from rlfa.models.log import truncates
 from rlfa.models.outcomes import observed
 from rlfa.models.problem import Problem
 from rlfa.rule import Rule, Transition, check_task, restarted
-from rlfa.runtime import CPU_COMPILER_OPTIONS, cpu_workers
+from rlfa.runtime import CPU_COMPILER_OPTIONS, cores, must_run_alone
 from rlfa.settings import PyTree
 
 MAX_WORK = 2 * 10**11
@@ -81,7 +81,7 @@ class Flow:
         tiles = [self._tile(first)]  # It compiles, and settles the traces for the others.
         if others and self._large:
             program = _directions.lower(*self._arguments(first)).as_text()
-            with ThreadPoolExecutor(cpu_workers(program)) as pool:
+            with ThreadPoolExecutor(1 if must_run_alone(program) else cores()) as pool:
                 tiles += pool.map(self._tile, others)
         else:
             tiles += map(self._tile, others)

@@ -30,7 +30,9 @@ def look(c: Contender, among: Sequence[Contender]) -> dict[str, Any]:
         "color": c.style.colour,
         "marker": c.style.marker,
         "markersize": 4.5,
-        "markevery": (0.04 + 0.3 * place, 0.3),
+        "markevery": ((len(c.steps) - 1) * (0.04 + 0.3 * (place + np.arange(3))))
+        .astype(int)
+        .tolist(),
         "linewidth": 2.4 - 1.4 * place if len(among) <= CROWDED else 1.2,
         "label": literal(c.name),
     }

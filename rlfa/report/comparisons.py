@@ -16,7 +16,7 @@ from rlfa.config.arguments import distinct
 from rlfa.report.contenders import Contender
 from rlfa.report.measures import Measure, measure_of
 from rlfa.report.names import Entry, by_method, is_estimator, problem_name, remarks
-from rlfa.report.styles import styles
+from rlfa.report.styles import Style, styles
 from rlfa.results.store import Results
 
 
@@ -106,49 +106,56 @@ def _pair(first: Contender, second: Contender) -> Pair | None:
 
 
 class _Found(NamedTuple):
+    """One method of one directory."""
+
     label: str
-    source: Results
     problem: Entry
     results: list[Entry]
     group: Any
+    node: Any
 
 
 def comparisons(sources: Sequence[Results]) -> list[Comparison]:
     """Directories share a comparison where they have the same problem and approximator."""
-    rows: dict[Any, list[_Found]] = collections.defaultdict(list)
-    for prefix, source in zip(source_names(sources), sources, strict=True):
-        data: Any = source.data
-        repeats: collections.Counter[Any] = collections.Counter()
-        for problem in source.summary["problems"]:
-            for i, results in enumerate(by_method(problem)):
-                group = data[results[0]["group"]].to_dataset(inherit=False)
-                if not i:
-                    identity = json.loads(group["identity"].values[0])
-                    repeats[key := (identity["problem"], identity["network"], problem["task"])] += 1
-                label = f"{prefix}: " * (len(sources) > 1) + results[0]["label"]
-                found = _Found(label, source, problem, results, group)
-                rows[key, repeats[key], is_estimator(results[0])].append(found)
-    methods = {(x.label, key[-1]): x.results[0]["method"] for key, row in rows.items() for x in row}
-    looks: dict[Any, Any] = {}
+    rows: dict[tuple[Any, bool], list[_Found]] = collections.defaultdict(list)
+    for name, source in zip(source_names(sources), sources, strict=True):
+        for key, x in _methods(source, f"{name}: " * (len(sources) > 1)):
+            rows[key, is_estimator(x.results[0])].append(x)
+    looks: dict[tuple[str, bool], Style] = {}
     for kind in (False, True):
-        own = {key: method for key, method in methods.items() if key[1] == kind}
-        looks |= zip(own, styles(list(own.values())), strict=True)
+        own = (x for (_, estimates), row in rows.items() if estimates == kind for x in row)
+        methods = {(x.label, kind): x.results[0]["method"] for x in own}
+        looks |= zip(methods, styles(list(methods.values())), strict=True)
 
-    problems, found_all = [row[0].problem for row in rows.values()], []
-    for (*key, estimates), row in rows.items():
-        _, source, problem, results, _ = row[0]
+    problems, found = [row[0].problem for row in rows.values()], []
+    for (key, estimates), row in rows.items():
+        _, problem, results, _, node = row[0]
         measure = measure_of(problem, [result for x in row for result in x.results])
-        title, path = problem_name(problem, problems), results[0]["group"].split("/")[0]
-        beside = estimates and (*key, False) in rows
         contenders = [
-            Contender(x.label, x.results, x.group, measure, looks[x.label, estimates]) for x in row
+            Contender(x.label, x.results, x.group, measure, looks[x.label, estimates], x.node)
+            for x in row
         ]
-        node = source.data[path].to_dataset()  # type: ignore[index]
-        names = title + ", estimators" * beside, path + "_estimators" * beside
-        found_all.append(Comparison(*names, problem, node, measure, contenders))
-    for comparison, stem in zip(found_all, distinct([x.stem for x in found_all]), strict=True):
+        beside = estimates and (key, False) in rows
+        title = problem_name(problem, problems) + ", estimators" * beside
+        stem = results[0]["group"].split("/")[0] + "_estimators" * beside
+        found.append(Comparison(title, stem, problem, node, measure, contenders))
+    for comparison, stem in zip(found, distinct([x.stem for x in found]), strict=True):
         comparison.stem = stem
-    return found_all
+    return found
+
+
+def _methods(source: Results, prefix: str) -> Iterator[tuple[Any, _Found]]:
+    """With a key to each one's problem. A config may hold the same problem twice."""
+    data: Any = source.data
+    repeats: collections.Counter[Any] = collections.Counter()
+    for problem in source.summary["problems"]:
+        first = data[problem["results"][0]["group"]]
+        identity = json.loads(first["identity"].values[0])
+        repeats[key := (identity["problem"], identity["network"], problem["task"])] += 1
+        for results in by_method(problem):
+            group, label = data[results[0]["group"]].to_dataset(inherit=False), results[0]["label"]
+            found = _Found(prefix + label, problem, results, group, first.parent.to_dataset())
+            yield (key, repeats[key]), found
 
 
 def source_names(sources: Sequence[Results]) -> list[str]:

@@ -25,6 +25,7 @@ class Contender:
     group: Any  # its xarray Dataset
     measure: Measure
     style: Style
+    node: Any  # its problem's Dataset
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -119,6 +120,8 @@ class Contender:
                 found.append(
                     f"its best {key}, {best:.4g}, is at the edge of the grid: the {side} tried"
                 )
+        if len(self.results) > 1 and (failed := np.isinf(self.scores[self.choice.setting]).sum()):
+            found.append(f"its chosen setting diverged or ended no episode in {failed:,} seeds")
         if self.is_random and seeds == 1:
             shared = ", and it chose the setting too" * (
                 self.group.sizes["seed"] < min(2, len(self.results))

@@ -11,6 +11,7 @@ from rlfa.exact.objectives import ERRORS
 from rlfa.report.canvas import CROWDED, Key, fit_errors, fit_values, in_view, look, over_steps, say
 from rlfa.report.comparisons import Comparison
 from rlfa.report.contenders import SHOWN_SEEDS, Contender
+from rlfa.report.styles import COLOURS
 
 _LIMIT: dict[str, Any] = {"linestyle": "--", "linewidth": 1.1}
 _EXACT: dict[str, Any] = {"color": "black", "linestyle": ":", "linewidth": 1.2, "zorder": 3}
@@ -57,8 +58,14 @@ def variables(comparison: Comparison) -> list[str]:
     return found or names[:1]
 
 
-def draw(axes: Axes, comparison: Comparison, contenders: Sequence[Contender], name: str) -> Key:
-    """Returns the marks that it used."""
+def draw(
+    axes: Axes,
+    comparison: Comparison,
+    contenders: Sequence[Contender],
+    name: str,
+    common: bool = False,
+) -> Key:
+    """Returns the marks that it used. A `common` scale of errors suits all the methods."""
     curve, shown = CURVES[name], [c for c in contenders if name in c.group]
     scale: Callable[[Any], Any] = np.sqrt if curve.is_error else np.asarray
     lines = {c: scale(_centre(c, name)) for c in shown}
@@ -70,7 +77,12 @@ def draw(axes: Axes, comparison: Comparison, contenders: Sequence[Contender], na
     over_steps(axes, shown, curve.label)
     first = int(axes.get_xscale() == "log")
     if curve.is_error:
-        fit_errors(axes, [x[first:] for x in lines.values()], [*limits.values()])
+        others = [scale(c.data[f"mean_{name}"].values) for c in comparison.contenders if common]
+        fit_errors(
+            axes,
+            [x[first:] for x in others or lines.values()],
+            [] if common else [*limits.values()],
+        )
     else:
         levels = [x for x in (*limits.values(), truth) if x is not None]
         _fit(axes, lines, [band for c, (band, _) in bands.items() if not _runs_away(c)], levels)
@@ -149,7 +161,9 @@ def _fit(
     """Fits the axis to the curves but for a first plunge, or one that runs away."""
     sound = [x for c, x in lines.items() if not _runs_away(c)]
     early = [x[: 1 if sound else 3] for x in lines.values()]
-    late = [x[len(x) // 10 :] for x in (*sound, *(end for band in bands for end in band))]
+    late = [x[len(x) // 10 :] for x in sound]
+    ends = (end[len(end) // 10 :] for band in bands for end in band)  # without their spikes
+    late += [np.quantile(x[known], [0.15, 0.85]) for x in ends if (known := np.isfinite(x)).any()]
     points, settled = (np.concatenate([levels, *x]) for x in ([*sound, *late, *early], late))
     points, settled = points[np.isfinite(points)], settled[np.isfinite(settled)]
     if settled.size and (spread := np.ptp(settled)) > 0.05 * np.abs(settled).max():
@@ -177,4 +191,5 @@ def weights(axes: Axes, c: Contender, most: int) -> list[Any]:
     history = c.data["weight_history"][:SHOWN_SEEDS, :, :most].values.astype(float)
     sound = np.logical_and.accumulate((np.abs(history) < 1e12).all(axis=(0, 2)))
     over_steps(axes, [c], "mean weight")
+    axes.set_prop_cycle(color=COLOURS)
     return axes.plot(c.steps[sound], history[:, sound].mean(axis=0))

@@ -32,6 +32,9 @@ def draw(axes: Axes, comparison: Comparison, contenders: Sequence[Contender]) ->
         if low <= mean <= high:
             axes.plot(interval, [row, row], color=colour, marker="|", markersize=10)
             axes.plot(mean, row, color=colour, marker=marker)
+        elif np.isnan(mean):
+            place = axes.get_yaxis_transform()
+            axes.text(0.75, row, "both have failed runs", ha="center", va="center", transform=place)
         else:
             axes.plot(low - room if mean < low else high + room, row, color=colour, **OFF_SCALE)
             key["diverged, or off the scale"] = OFF_SCALE

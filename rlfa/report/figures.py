@@ -29,7 +29,9 @@ def drawings(comparison: Comparison) -> Iterator[Drawing]:
     yield Drawing("curves", "curves", _curves(comparison, names))
     if len(everyone) > CROWDED:
         figure = _each(
-            comparison, everyone, lambda ax, c: curves.draw(ax, comparison, [c], names[0])
+            comparison,
+            everyone,
+            lambda ax, c: curves.draw(ax, comparison, [c], names[0], common=True),
         )
         yield Drawing("curves", "spread", figure)
     if recorded := [c for c in everyone if "weight_history" in c.group]:

@@ -6,6 +6,7 @@ import importlib.resources
 import os
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from rlfa.errors import InputError
 from rlfa.report import figures, formats
 from rlfa.report.comparisons import Comparison, comparisons, source_names
 from rlfa.report.sheets import sheets
-from rlfa.results.directory import CONFIG, FIGURES, REPORT, TABLES, staged
+from rlfa.results.directory import CONFIG, DATA, FIGURES, REPORT, SUMMARY, TABLES, held, staged
 from rlfa.results.store import Results, load
+from rlfa.results.summary import seal
 
 _MOST_PICTURED = 24  # problems whose figures are in the page, and not only beside it
 _STYLE: Any = ["default", {"pdf.fonttype": 42}]  # Journals refuse Type 3 fonts.
@@ -36,28 +38,32 @@ def write_report(
     paths = list({Path(x).resolve(): Path(x) for x in directories}.values())
     if not paths:
         raise InputError("needs at least one directory of results")
-    sources = [load(path) for path in paths]
     destination = Path(out or (paths[0] if len(paths) == 1 else "comparison"))
-    try:
-        with staged(destination) as stage:
-            write(sources, comparisons(sources), stage, source_names(sources))
-    finally:
+    with ExitStack() as stack:
+        sources = [load(path) for path in paths]
         for source in sources:
-            source.data.close()  # type: ignore[union-attr]
+            data: Any = source.data
+            if stack.enter_context(data).attrs.get("summary") != seal(source.summary):
+                cause = f"{SUMMARY} was edited, or is not that of {DATA}; run its config again"
+                raise InputError(cause, source=str(source.directory))
+        with held(destination):
+            write(sources, comparisons(sources), destination)
     return destination / REPORT
 
 
-def write(
-    sources: Sequence[Results], found: Sequence[Comparison], folder: Path, names: Sequence[str]
-) -> None:
-    """`names` are those of the sources."""
+def write(sources: Sequence[Results], found: Sequence[Comparison], directory: Path) -> None:
+    with staged(directory) as stage:
+        _write(sources, found, stage)
+
+
+def _write(sources: Sequence[Results], found: Sequence[Comparison], folder: Path) -> None:
     for name in (FIGURES, TABLES):
         (folder / name).mkdir()
     parts = [_part(x, folder, pictured=i < _MOST_PICTURED) for i, x in enumerate(found)]
     runs = [
         {"name": name, "config": (x.directory / CONFIG).read_text(encoding="utf-8")}  # type: ignore[operator]
         | x.summary["run"]
-        for name, x in zip(names, sources, strict=True)
+        for name, x in zip(source_names(sources), sources, strict=True)
     ]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters.update(cell=formats.cell_text)

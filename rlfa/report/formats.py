@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import textwrap
 from typing import Any
 
 from rlfa.report.sheets import Sheet
@@ -72,8 +73,12 @@ def to_latex(sheet: Sheet) -> str:
         text = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
         return "$" + re.sub(r",(?=\d)", "{,}", text).replace(" [", r"\ [") + "$"
 
+    def stacked(heading: str) -> str:
+        lines = (f"{{{for_latex(x)}}}" for x in textwrap.wrap(heading, 12, break_long_words=False))
+        return r"\shortstack{" + r"\\".join(lines) + "}"
+
     headings = sheet.headings
     columns = "".join("l" if is_text(sheet, heading) else "r" for heading in headings)
     body = [line([typeset(row.get(heading)) for heading in headings]) for row in sheet.rows]
-    top = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line([*map(for_latex, headings)])]
+    top = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line([*map(stacked, headings)])]
     return "\n".join([*top, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])

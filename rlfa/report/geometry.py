@@ -54,7 +54,7 @@ def flow(axes: Axes, comparison: Comparison, c: Contender) -> Key:
     _frame(axes, comparison)
     direction = c.data["exact_flow"].values
     if np.abs(np.nan_to_num(direction)).max() > 0:
-        x, y = np.meshgrid(node["plane_x"].values, node["plane_y"].values)
+        x, y = np.meshgrid(c.node["plane_x"].values, c.node["plane_y"].values)
         on_page = direction / [np.ptp(x), np.ptp(y)]
         length = np.linalg.norm(on_page, axis=-1, keepdims=True)
         arrows = direction / np.where(length, length, 1) * 0.06 * (length / length.max()) ** 0.3

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
 from rlfa import stats
-from rlfa.report.canvas import OFF_SCALE, Key, fit_values, in_view, look, mark_off_scale, tidy
+from rlfa.report.canvas import OFF_SCALE, Key, fit_values, in_view, look, mark_off_scale, say, tidy
 from rlfa.report.comparisons import Comparison
 from rlfa.report.contenders import Contender
 
@@ -73,10 +73,20 @@ def _fit(axes: Axes, comparison: Comparison, key: str) -> None:
     if values.min() > 0 and values.max() >= 8 * values.min():
         axes.set_xscale("log", base=2 if np.all(np.log2(values) % 1 == 0) else 10)
         axes.xaxis.set_minor_formatter(NullFormatter())
+    scale = axes.xaxis.get_transform()
+    low, high = scale.transform(np.array([values.min(), values.max()]))
+    axes.set_xlim(
+        *scale.inverted().transform(np.array([low, high]) + np.array([-0.05, 0.05]) * (high - low))
+    )
+    if len(ticks := np.unique(values)) <= 4:
+        axes.set_xticks(ticks, [f"{x:.3g}" for x in ticks])
     means = np.concatenate([c.scores.mean(axis=1) for c in swept])
     best = [c.scores[c.choice.setting].mean() for c in swept]
     measure, best = comparison.measure, [x for x in best if np.isfinite(x)]
-    if measure.name.startswith("area"):
+    if not np.isfinite(means).any():
+        axes.set(ylim=(0, 1), yticks=[])
+        say(axes, "no setting has\na finite mean")
+    elif measure.name.startswith("area"):
         start = max(c.data[f"mean_{measure.variable}"].values[0] ** 0.5 for c in swept)
         fit_values(axes, np.append(0, np.minimum(means, 1.2 * (start or max(best, default=1)))))
     else:

@@ -94,7 +94,9 @@ def _late_return(c: Contender) -> Interval | None:
 def _estimator(comparison: Comparison, c: Contender) -> Row:
     return {
         "true value": c.exact["start_value"],
-        "exact variance": np.inf if c.exact.get("infinite_variance") else c.exact.get("variance"),
+        "variance of one episode": np.inf
+        if c.exact.get("infinite_variance")
+        else c.exact.get("variance"),
         "mean estimate": stats.interval(c.last("start_estimate")),
         "root error": Interval(*np.sqrt(stats.interval(c.last("start_error")))),
     }

@@ -212,17 +212,26 @@ def _value(number: float | None) -> str:
     return f"{number:z.{4 if abs(number) < 10 else 5 - len(str(int(abs(number))))}f}"
 
 
-def _millions(number: float) -> str:
+def _millions(number: float | None) -> str:
+    if number is None:
+        return "-"
     return f"{number / 1e6:,.0f}M" if number >= 1e7 else f"{number / 1e6:.2g}M"
 
 
 def _footer(run: Entry, directory: object) -> str:
     """How long the run took, and where its files are."""
-    path = "fast path" if run["fast_path"] else "general path"
-    return (
-        f"{run['updates']:,} updates in {run['sample_seconds']:.2f} s on {run['device']} ({path}), "
-        f"{run['compile_seconds']:.1f} s compiling.\nResults are in {directory}"
-    )
+    path, lines = "fast path" if run["fast_path"] else "general path", []
+    if run["blocks_run"]:
+        lines.append(
+            f"{run['updates']:,} updates in {run['sample_seconds']:.2f} s on {run['device']} "
+            f"({path}), {run['trace_seconds']:.1f} s tracing, "
+            f"{run['compile_seconds']:.1f} s compiling."
+        )
+    if run["blocks_reused"]:
+        lines.append(f"{run['blocks_reused']:,} stored blocks were reused.")
+    if shard := run.get("shard"):
+        lines.append(f"Shard {shard[0]} of {shard[1]} is in {directory}. A plain run gathers them.")
+    return "\n".join(lines if shard else [*lines, f"Results are in {directory}"])
 
 
 def collection(about: Entry, path: object) -> Iterator[RenderableType]:

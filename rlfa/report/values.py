@@ -39,7 +39,8 @@ def draw(axes: Axes, comparison: Comparison, contenders: Sequence[Contender]) ->
     first = max(_first_error(c) for c in shown)
     reach = 20 * (np.nanmax(np.abs(anchors), initial=0) + first) or np.inf
     everything = np.concatenate([true, *points, *means])
-    fit_values(axes, everything[np.abs(everything) <= reach])
+    near = everything[np.abs(everything) <= reach]
+    fit_values(axes, [*near, *(near[:1] + 0.01 * first), *(near[:1] - 0.01 * first)])
     if problem["true_values"]:
         axes.hlines(true, places - 0.44, places + 0.44, color="black", linewidth=1.2)
         key["optimal value" if comparison.family == "control" else "true value"] = {}

@@ -18,24 +18,30 @@ SUMMARY, DATA, CONFIG = "summary.json", "results.nc", "config.yaml"
 REPORT, FIGURES, TABLES = "report.html", "figures", "tables"
 
 _ADVICE = "choose another --out, or replace them with --overwrite"
-_OWN_FILES = {  # Any other file in these folders is the user's.
-    FIGURES: r"(curves|spread|weights|sensitivity(_\d)?|values|policy|differences|geometry)"
-    r"\.(png|pdf)",
-    TABLES: r"(answer|scores|differences|settings)\.(csv|tex)",
-}
+_REPORTED = ".reported"  # lists the last report's figures and tables; any others are the user's
 
 
 @contextmanager
-def staged(directory: Path) -> Iterator[Path]:
-    """A folder to write in. Its files move to `directory` if, and only if, the body succeeds."""
+def held(directory: Path, alone: bool = True) -> Iterator[None]:
+    """Makes the directory and, if `alone`, keeps out any other run that would be so."""
     lock = filelock.FileLock(directory / ".lock", blocking=False)
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        if alone:
+            lock.acquire()
     except filelock.Timeout:
         raise InputError("another run is writing here", source=str(directory)) from None
     except OSError as error:
         raise InputError(f"cannot hold results: {error.strerror}", source=str(directory)) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def staged(directory: Path) -> Iterator[Path]:
+    """A folder to write in. Its files move to the `held` directory only if the body succeeds."""
     stage = directory / ".unfinished"
     try:
         shutil.rmtree(stage, ignore_errors=True)
@@ -44,11 +50,9 @@ def staged(directory: Path) -> Iterator[Path]:
         _publish(stage, directory)
     finally:
         shutil.rmtree(stage, ignore_errors=True)
-        lock.release()
 
 
-def check_space(directory: Path, groups: list[Group], seeds: np.ndarray) -> None:
-    needed = sum(group.bytes(len(seeds)) for group in groups)
+def check_space(directory: Path, needed: float) -> None:
     existing = next(path for path in directory.absolute().joinpath("_").parents if path.exists())
     if needed > (free := shutil.disk_usage(existing).free):
         cause = (
@@ -86,16 +90,20 @@ def _publish(stage: Path, directory: Path) -> None:
 
     An earlier report goes, even if there is no new one.
     """
-    files = sorted((x for x in stage.rglob("*") if x.is_file()), key=lambda x: x.name == SUMMARY)
+    order = {DATA: 0, SUMMARY: 2}  # With its data in place, a directory can always be resumed.
+    files = sorted((x for x in stage.rglob("*") if x.is_file()), key=lambda x: order.get(x.name, 1))
     for path in files:
         with path.open("r+b") as file:
             os.fsync(file.fileno())
         (directory / path.relative_to(stage)).parent.mkdir(exist_ok=True)
     for name in [SUMMARY] * (stage / SUMMARY).exists() + [REPORT]:
         (directory / name).unlink(missing_ok=True)
-    for folder, pattern in _OWN_FILES.items():
-        for old in (directory / folder).glob("*"):
-            if re.fullmatch(rf".+\.{pattern}", old.name):
-                old.unlink()
+    if (listed := directory / _REPORTED).exists():
+        for name in listed.read_text(encoding="utf-8", errors="replace").splitlines():
+            if re.fullmatch(rf"({FIGURES}|{TABLES})/[\w.=+-]+\.\w+", name):
+                (directory / name).unlink(missing_ok=True)
+        listed.unlink()
+    if reported := [x.relative_to(stage).as_posix() for x in files if x.parent != stage]:
+        listed.write_text("\n".join(reported), encoding="utf-8")
     for path in files:
         path.replace(directory / path.relative_to(stage))

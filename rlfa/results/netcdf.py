@@ -1,5 +1,7 @@
 """`results.nc`: a group for each problem and method, filled block by block."""
 
+import hashlib
+import itertools
 import json
 import math
 import re
@@ -8,6 +10,7 @@ from typing import Any, NamedTuple
 
 import h5netcdf
 import h5py
+import jax
 import numpy as np
 
 from rlfa.config.arguments import distinct
@@ -16,12 +19,11 @@ from rlfa.config.problems import Case, digest
 from rlfa.config.study import Study
 from rlfa.models.log import named_states
 from rlfa.results.solved import Solved, Variables
-from rlfa.results.summary import FORMAT, plain
-from rlfa.results.tally import Tally
+from rlfa.results.summary import FORMAT, engine, plain
 from rlfa.sweep.contract import count_params
 from rlfa.sweep.job import Job
-from rlfa.sweep.loop import Arrays
 
+_SLAB = 2**22  # numbers
 _RUN = ("setting", "seed")
 _AXES = ("objective", "state", "action", "dimension", "step", "weight", *_RUN)
 _AXES_OF_PLANE = ("coordinate", "feature", "grid_x", "grid_y", "form_row", "form_column")
@@ -39,6 +41,7 @@ class Group(NamedTuple):
     method: Method
     job: Job  # of its first setting
     identities: list[str]  # for each setting, all that decides its results, as JSON
+    fingerprints: list[str]  # digests of those and of the code, by which a stored run is known
 
     def labels(self) -> dict[str, Any]:
         """Those of its axes but the seeds' that have labels."""
@@ -71,7 +74,10 @@ def groups(study: Study) -> list[list[Group]]:
             job = study.jobs(case, method)[0][1]
             facts = (common | job.options._asdict() | s.identity for s in method.settings)
             identities = [json.dumps(plain(x), sort_keys=True) for x in facts]
-            row.append(Group(f"{parent}/{name}", case, method, job, identities))
+            numbers = (jax.tree.leaves(setting.learner) for setting in method.settings)
+            whole = zip(identities, numbers, itertools.repeat((method.source, engine())))
+            fingerprints = [hashlib.sha256(repr(x).encode()).hexdigest()[:32] for x in whole]
+            row.append(Group(f"{parent}/{name}", case, method, job, identities, fingerprints))
         found.append(row)
     return found
 
@@ -92,7 +98,7 @@ def _names(texts: list[str]) -> list[str]:
 def create(
     path: Path, by_case: list[list[Group]], solutions: list[Solved], seeds: np.ndarray
 ) -> h5py.File:
-    """Lays the file out with the exact results in it, and opens it for `write`."""
+    """Lays the file out with the exact results in it, and opens it for the runs."""
     with h5netcdf.File(path, "w") as file:
         file.attrs["rlfa_format"] = FORMAT
         for row, solved in zip(by_case, solutions, strict=True):
@@ -126,6 +132,7 @@ def _add_all(node: h5netcdf.Group, variables: Variables) -> None:
 def _lay_out(node: h5netcdf.Group, group: Group, seeds: np.ndarray) -> None:
     node.dimensions = group.sizes(len(seeds))
     node.attrs.update(problem=group.case.name, method=group.method.name, label=group.method.label)
+    node.attrs["run_variables"] = " ".join(group.job.variables())
     node.attrs["is_random"] = int(group.job.is_random)
     for axis, labels in (group.labels() | {"seed": seeds}).items():
         _add(node, axis, (axis,), labels)
@@ -147,7 +154,7 @@ def _lay_out(node: h5netcdf.Group, group: Group, seeds: np.ndarray) -> None:
 def _columns(group: Group) -> dict[str, list[Any]]:
     """Each setting's values, by key. A key that names something else in the group gets a `_`."""
     settings = [plain(setting.values) for setting in group.method.settings]
-    taken = {*_AXES, *group.job.variables(), "values", "identity"}
+    taken = {*_AXES, *group.job.variables(), "values", "identity", "fingerprint"}
     keys = dict.fromkeys(key for values in settings for key in values)
     columns = {
         key + "_" * (key in taken or key.startswith(("mean_", "exact_", "expected_"))): [
@@ -156,21 +163,29 @@ def _columns(group: Group) -> dict[str, list[Any]]:
         for key in keys
     }
     return dict(zip(_names(list(columns)), columns.values(), strict=True)) | {
-        "identity": group.identities
+        "identity": group.identities,
+        "fingerprint": group.fingerprints,
     }
 
 
-def write(node: h5py.Group, settings: np.ndarray, seeds: range, block: Arrays) -> None:
-    """Stores one block. `settings` are its rising positions among the method's."""
-    rows = slice(settings[0], settings[-1] + 1) if np.ptp(settings) < len(settings) else settings
-    for name in filter(node.__contains__, block):
-        dataset = node[name]
-        dataset[rows, seeds.start : seeds.stop] = block[name].astype(dataset.dtype, copy=False)
+def method_nodes(file: h5py.File) -> list[h5py.Group]:
+    return [x for parent in file.values() for x in parent.values() if isinstance(x, h5py.Group)]
 
 
-def write_curves(node: h5py.Group, tally: Tally) -> None:
-    for name in tally.curves:
-        node[f"mean_{name}"][:] = tally.curve(name)
+def seed_slabs(node: h5py.Group) -> list[slice]:
+    """The seeds of a method's group, in parts that are small enough to read at once."""
+    seeds, numbers = len(node["seed"]), sum(x.size for x in _of_runs(node).values())
+    size = max(1, _SLAB * seeds // numbers)
+    return [slice(first, first + size) for first in range(0, seeds, size)]
+
+
+def read_runs(node: h5py.Group, seeds: slice, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    found = {name: x[:, seeds] for name, x in _of_runs(node).items() if name not in without}
+    return {name: x != 0 if _DTYPES.get(name) == "i1" else x for name, x in found.items()}
+
+
+def _of_runs(node: h5py.Group) -> dict[str, h5py.Dataset]:
+    return {name: node[name] for name in node.attrs["run_variables"].split()}
 
 
 def stored_runs(path: Path) -> tuple[list[str], np.ndarray]:
@@ -178,7 +193,5 @@ def stored_runs(path: Path) -> tuple[list[str], np.ndarray]:
     with h5py.File(path, "r") as file:
         if file.attrs["rlfa_format"] != FORMAT:
             raise KeyError("rlfa_format")
-        nodes = [
-            x for parent in file.values() for x in parent.values() if isinstance(x, h5py.Group)
-        ]
+        nodes = method_nodes(file)
         return [text for node in nodes for text in node["identity"].asstr()[:]], nodes[0]["seed"][:]

@@ -106,7 +106,7 @@ def load(directory: str | os.PathLike[str]) -> Results:
             raise ValueError(f"it has format {found}, and this version reads format {FORMAT}")
         config = YAML(typ="safe").load(path := directory / CONFIG)
         data = open_data(path := directory / DATA)
-    except (OSError, ValueError, YAMLError) as error:
+    except (OSError, ValueError, LookupError, RuntimeError, TypeError, YAMLError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot be read as rlfa's results: {cause}", source=str(path)) from error
     return Results(summary, config, data, directory)

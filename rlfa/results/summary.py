@@ -1,8 +1,13 @@
 """The format of `summary.json`: strict JSON."""
 
+import functools
+import hashlib
 import importlib.metadata
+import json
 import math
 import platform
+import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +20,24 @@ _LIBRARIES = ("rlfa", "jax", "jaxlib", "flax", "optax", "gymnasium", "numpy", "s
 def versions() -> dict[str, str]:
     found = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {"python": platform.python_version(), **found}
+
+
+@functools.cache
+def engine() -> str:
+    """A digest of the code that samples. What other code has sampled is never reused."""
+    libraries = {name: version for name, version in versions().items() if name != "python"}
+    content, package = hashlib.sha256(repr(libraries).encode()), Path(__file__).parent.parent
+    for path in sorted(package.rglob("*.py")):
+        if path.parent != package / "report":
+            content.update(path.read_bytes())
+    return content.hexdigest()
+
+
+def seal(summary: dict[str, Any]) -> str:
+    """A digest that `results.nc` keeps of its summary. It leaves out what the work cost."""
+    costs = r'("(updates\w*|\w+_seconds|blocks_\w+|fast_path)"): [\w.+-]+'
+    text = re.sub(costs, r"\1", json.dumps(summary, sort_keys=True))
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Means over seeds, gathered block by block, so that no more than a block is ever in memory."""
+"""Means over seeds, taken a few seeds at a time, so that never more are in memory."""
 
 import collections
 from typing import Any
@@ -13,43 +13,41 @@ from rlfa.sweep.loop import Arrays
 _COUNTS = ("diverged", "unweighted", "endless", "overflows", "idle")
 
 
-def tally_for(job: Job, settings: int) -> "Tally":
+def tally_for(job: Job) -> "Tally":
     kind = ControlTally if "online_return" in job.variables() else Tally
     is_linear_log = isinstance(job.problem, Log) and job.problem.feature_names and not job.network
-    return kind(settings, job.variables(), with_weights=bool(is_linear_log))
+    return kind(job.variables(), with_weights=bool(is_linear_log))
 
 
 class Tally:
     """The running sums of one method on one problem. Every array's first axis is the setting."""
 
-    def __init__(
-        self, settings: int, variables: dict[str, tuple[str, ...]], with_weights: bool = False
-    ) -> None:
+    def __init__(self, variables: dict[str, tuple[str, ...]], with_weights: bool = False) -> None:
         self.curves = [name for name, axes in variables.items() if axes == ("step",)]
-        self._seeds, self._with_weights = np.zeros(settings, int), with_weights
-        self._sums: Arrays = {}
+        self._seeds, self._with_weights = 0, with_weights
+        self._sums: Arrays = collections.defaultdict(float)
 
-    def add(self, settings: np.ndarray, block: Arrays) -> None:
+    def add(self, block: Arrays) -> None:
         last = {"weights": block["weights"]} if self._with_weights else {}
         if "start_estimate" in block:
             last["start_estimate"] = block["start_estimate"][..., -1]
         if (values := block.get("values")) is not None or "action_values" in block:
             last["values"] = block["action_values"].max(axis=-1) if values is None else values
         for name, x in last.items():
-            self._add_moments(name, settings, _unless_diverged(x, block))
-        for name, x in self._terms(settings, block).items():
-            self._array(name, x.shape[2:])[settings] += x.sum(axis=1, dtype=np.float64)
-        self._seeds[settings] += block["diverged"].shape[1]
+            self._add_moments(name, _unless_diverged(x, block))
+        for name, x in self._terms(block).items():
+            self._sums[name] += x.sum(axis=1, dtype=np.float64)
+        self._seeds += block["diverged"].shape[1]
 
     def curve(self, name: str) -> np.ndarray:
         """The mean of one of `curves`, `[settings, recordings]`."""
-        return self._sums[name] / self._seeds[:, None]
+        return self._sums[name] / self._seeds
 
     def summary(self, setting: int) -> dict[str, Any]:
         """One setting's `sampled` entry. A mean that holds a diverged run is not finite."""
-        seeds, sums = self._seeds[setting], {name: x[setting] for name, x in self._sums.items()}
+        seeds, sums = self._seeds, {name: x[setting] for name, x in self._sums.items()}
         means = {name: x / seeds for name, x in sums.items()}
-        entry = {"seeds": seeds, "values": None, "values_sem": None}
+        entry: dict[str, Any] = {"seeds": seeds, "values": None, "values_sem": None}
         entry |= {name: int(sums[name]) for name in _COUNTS if name in sums}
         for name in ("values", "weights", "start_estimate"):
             if (squares := sums.get(f"squares_{name}")) is not None:
@@ -62,7 +60,7 @@ class Tally:
             {"action_values": means["action_values"]} if "action_values" in sums else {}
         )
 
-    def _terms(self, settings: np.ndarray, block: Arrays) -> Arrays:
+    def _terms(self, block: Arrays) -> Arrays:
         """What is summed over the seeds."""
         terms = {name: block[name] for name in (*self.curves, *_COUNTS) if name in block}
         for name in filter(block.__contains__, ERRORS):
@@ -71,19 +69,13 @@ class Tally:
             terms["action_values"] = _unless_diverged(block["action_values"], block)
         return terms
 
-    def _array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if name not in self._sums:
-            self._sums[name] = np.zeros((len(self._seeds), *shape))
-        return self._sums[name]
-
-    def _add_moments(self, name: str, settings: np.ndarray, x: np.ndarray) -> None:
+    def _add_moments(self, name: str, x: np.ndarray) -> None:
         """Chan's update, in which a small spread is not lost beside a large mean."""
-        mean, squares = (self._array(f"{kind}_{name}", x.shape[2:]) for kind in ("mean", "squares"))
-        seen, added = self._seeds[settings].reshape(-1, *[1] * (x.ndim - 2)), x.shape[1]
-        shift = x.mean(axis=1, dtype=np.float64) - mean[settings]
-        spread = x.var(axis=1, dtype=np.float64)
-        squares[settings] += added * (spread + shift**2 * seen / (seen + added))
-        mean[settings] += shift * (added / (seen + added))
+        seen, added = self._seeds, x.shape[1]
+        shift = x.mean(axis=1, dtype=np.float64) - self._sums[f"mean_{name}"]
+        spread = x.var(axis=1, dtype=np.float64) + shift**2 * seen / (seen + added)
+        self._sums[f"squares_{name}"] += added * spread
+        self._sums[f"mean_{name}"] += shift * (added / (seen + added))
 
 
 class ControlTally(Tally):
@@ -91,7 +83,7 @@ class ControlTally(Tally):
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__(*args, **keywords)
-        self._greedy: dict[int, list[np.ndarray]] = collections.defaultdict(list)
+        self._greedy: list[np.ndarray] = []
 
     def curve(self, name: str) -> np.ndarray:
         if name == "online_return":
@@ -100,7 +92,7 @@ class ControlTally(Tally):
 
     def summary(self, setting: int) -> dict[str, Any]:
         sums = {name: x[setting] for name, x in self._sums.items()}
-        sound, greedy = np.nan if sums["diverged"] else 1, self._greedy[setting]
+        sound, greedy = np.nan if sums["diverged"] else 1, [x[setting] for x in self._greedy]
         return super().summary(setting) | {
             "online_return": sound * _ratio(sums["late_return"], sums["late_episodes"]),
             "overall_return": sound * _ratio(sums["online_return"].sum(), sums["episodes"].sum()),
@@ -108,8 +100,8 @@ class ControlTally(Tally):
             "greedy_value": np.median(np.concatenate(greedy)) if greedy else None,
         }
 
-    def _terms(self, settings: np.ndarray, block: Arrays) -> Arrays:
-        terms = super()._terms(settings, block) | {"late_episodes": block["late_episodes"]}
+    def _terms(self, block: Arrays) -> Arrays:
+        terms = super()._terms(block) | {"late_episodes": block["late_episodes"]}
         for mean, count in (("online_return", "episodes"), ("late_return", "late_episodes")):
             terms[mean] = np.where(block[count], block[mean], 0) * block[count]
         if "overflows" in block:
@@ -117,8 +109,7 @@ class ControlTally(Tally):
         if "greedy_value" in block:
             last = block["greedy_value"][..., -1]
             terms["endless"] = np.isinf(last) & ~block["diverged"]
-            for setting, values in zip(settings, last, strict=True):
-                self._greedy[setting].append(values.copy())
+            self._greedy.append(last.copy())
         return terms
 
 

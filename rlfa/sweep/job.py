@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -13,8 +13,8 @@ from rlfa.models.log import Log
 from rlfa.models.problem import Problem
 from rlfa.models.sampling import Sampling, default_sampling
 from rlfa.rule import Rule
-from rlfa.runtime import cores
 from rlfa.settings import PyTree
+from rlfa.sweep.hardware import Hardware
 from rlfa.sweep.layout import Layout, Shape, choose_layout
 from rlfa.sweep.loop import Arrays, Loop, Seeds
 
@@ -95,17 +95,21 @@ class Job:
         """The first of its learners."""
         return jax.tree.map(lambda x: x[0], self.learners)
 
+    def only(self, settings: np.ndarray) -> Self:
+        learners = jax.tree.map(lambda x: x[settings], self.learners)
+        return dataclasses.replace(self, learners=learners, settings=len(settings))
+
     def check(self) -> None:
         """Refuses what the learners need and the problem lacks."""
         raise NotImplementedError
 
-    def plan(self, seeds: int, platform: str) -> tuple[Loop, Layout]:
+    def plan(self, seeds: int, hardware: Hardware) -> tuple[Loop, Layout]:
         raise NotImplementedError
 
-    def lay_out(self, seeds: int, platform: str, **run: Any) -> Layout:
+    def lay_out(self, seeds: int, hardware: Hardware, **run: Any) -> Layout:
         """`run` holds the fields of `Shape` that describe one run."""
         shape = Shape(self.settings, seeds, self.options.steps, self.options.interval(), **run)
-        return choose_layout(shape, platform, cores() if platform == "cpu" else 1)
+        return choose_layout(shape, hardware)
 
     def variables(self) -> dict[str, tuple[str, ...]]:
         """The names of a run's results, and their axes."""
@@ -113,13 +117,12 @@ class Job:
         return {"diverged": (), "weights": ("weight",), **history}
 
     def scored(self, results: Arrays) -> Arrays:
-        """A block's `variables`, from what the loop gave."""
+        """What the loop gave for a block, with any of its `variables` that follow from that."""
         return results
 
-    def in_groups(self, first: int, groups: int, lanes: int) -> Any:
-        """Settings from `first` on, as leaves `[groups, lanes, 1]`. The last fills spare lanes."""
-        index = np.minimum(first + np.arange(groups * lanes), self.settings - 1)
-        index, dtype = index.reshape(groups, lanes, 1), self.options.precision
+    def in_groups(self, settings: Any, groups: int, lanes: int) -> Any:
+        """These settings, as leaves `[groups, lanes, 1]`. Repeats fill spare lanes."""
+        index, dtype = np.resize(settings, (groups, lanes, 1)), self.options.precision
         return jax.tree.map(lambda x: x[index].astype(dtype), self.learners)
 
     def in_tiles(self, seeds: Any, tiles: int, lanes: int) -> Seeds:

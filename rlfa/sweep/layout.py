@@ -3,9 +3,14 @@
 import math
 from typing import Literal, NamedTuple
 
+from rlfa.sweep.hardware import Hardware
+
 _LANES = 32  # With fewer, LLVM unrolls the lanes and vectorises the wrong axis.
 _CPU_WORK = 2**31  # operations on one feature in a call: a fraction of a second
 _BLOCK_NUMBERS = 2**21  # recorded by one block
+_GPU_NUMBERS = 2**27  # the same on a GPU, whose blocks the host must hold too
+_GPU_BYTES = 64  # for each number: it may be a float64, with copies
+_GPU_UNROLL = 4  # Each turn of a loop launches kernels, and XLA fuses the steps within one.
 
 
 class Shape(NamedTuple):
@@ -30,14 +35,16 @@ class Layout(NamedTuple):
     tiles: int  # of seeds in a block
     chunk: int  # steps whose experience is drawn at once
     stride: int  # steps in one compiled call, between which progress is reported
+    unroll: int = 1  # steps in each turn of the innermost loop
 
 
-def choose_layout(shape: Shape, platform: str, workers: int) -> Layout:
+def choose_layout(shape: Shape, hardware: Hardware) -> Layout:
     """A layout whose memory does not grow with the steps or the seeds."""
-    on_cpu = platform == "cpu"
-    budget, work = (_BLOCK_NUMBERS, _CPU_WORK) if on_cpu else (32 * _BLOCK_NUMBERS, 256 * _CPU_WORK)
-    most_runs = max(1, budget // (shape.recorded + shape.state + shape.scoring))
-    settings, seeds = lanes = _cpu_lanes(shape) if on_cpu else _gpu_lanes(shape, most_runs)
+    on_cpu, workers = hardware.platform == "cpu", hardware.workers
+    budget = _BLOCK_NUMBERS if on_cpu else min(hardware.memory // _GPU_BYTES, _GPU_NUMBERS)
+    work = _CPU_WORK if on_cpu else 256 * _CPU_WORK
+    most_runs = max(1, budget // (shape.recorded + shape.state + shape.scoring + shape.reads))
+    settings, seeds = lanes = _cpu_lanes(shape) if on_cpu else _gpu_lanes(shape, most_runs, workers)
     if settings * seeds > 8 * most_runs:
         settings, seeds = lanes = 1, min(seeds, 8 * most_runs)
 
@@ -49,9 +56,10 @@ def choose_layout(shape: Shape, platform: str, workers: int) -> Layout:
     most_tiles = min(work // (step_work * shape.steps), most_runs // tile_runs)
     tiles = _even(all_tiles, min(most_tiles, all_tiles // (4 * workers)))
 
-    ahead = 2**17 if on_cpu else 2**26  # features drawn ahead: half of a core's cache
+    ahead = 2**17 if on_cpu else budget  # features drawn ahead: on a CPU, half of a core's cache
     chunk = _even(shape.record_every, min(256, ahead // (shape.reads * seeds)))
-    return Layout(lanes, groups, tiles, chunk, max(chunk, work // (step_work * tiles)))
+    stride = max(chunk, work // (step_work * tiles))
+    return Layout(lanes, groups, tiles, chunk, stride, 1 if on_cpu else _GPU_UNROLL)
 
 
 def _cpu_lanes(shape: Shape) -> tuple[int, int]:
@@ -67,9 +75,10 @@ def _cpu_lanes(shape: Shape) -> tuple[int, int]:
     return (1 if few_settings else _LANES), 1
 
 
-def _gpu_lanes(shape: Shape, most_runs: int) -> tuple[int, int]:
+def _gpu_lanes(shape: Shape, most_runs: int, devices: int) -> tuple[int, int]:
+    """As wide as memory allows, while leaving each device a block."""
     settings = _even(shape.settings, most_runs)
-    return settings, _even(shape.seeds, most_runs // settings)
+    return settings, _even(shape.seeds, min(most_runs // settings, _count(shape.seeds, devices)))
 
 
 def _count(total: int, size: int) -> int:

@@ -37,6 +37,7 @@ class Loop(Settings):
     lanes: tuple[int, int]  # settings, seeds
     groups: int
     chunk: int  # how many steps' random numbers are drawn at once
+    unroll: int
 
     def for_seeds(self, seeds: Seeds) -> "Loop":
         return self
@@ -69,6 +70,20 @@ class Loop(Settings):
             return tile, self.map_groups(self.record, learners, tile.runs)
 
         return jax.lax.scan(leg, tile, (stops[:-1], stops[1:]))
+
+    def repeat(self, count: Array, step: Callable[[Array, PyTree], PyTree], run: PyTree) -> PyTree:
+        """The innermost loop: `run = step(i, run)` for each i below `count`."""
+
+        def several(turn: Array, run: PyTree) -> PyTree:
+            for i in range(self.unroll):
+                run = step(turn * self.unroll + i, run)
+            return run
+
+        with jax.named_scope(LEARNING):
+            if self.unroll == 1:
+                return jax.lax.fori_loop(jnp.int32(0), count, step, run)
+            run = jax.lax.fori_loop(jnp.int32(0), turns := count // self.unroll, several, run)
+            return jax.lax.fori_loop(turns * self.unroll, count, step, run)
 
     def map_groups(self, function: Any, *args: PyTree) -> PyTree:
         return jax.lax.scan(lambda _, group: (None, function(*group)), None, args, self.groups)[1]

@@ -16,9 +16,10 @@ from rlfa.models.arrays import check_size
 from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures
 from rlfa.models.log import Log, truncates
 from rlfa.sweep.contract import check_learner, check_needs, check_one_sample
+from rlfa.sweep.hardware import Hardware
 from rlfa.sweep.job import Job, cast, check_held, distinct, size
 from rlfa.sweep.layout import Layout
-from rlfa.sweep.loop import Arrays, Seeds
+from rlfa.sweep.loop import Seeds
 from rlfa.sweep.prediction import PredictionLoop
 from rlfa.sweep.streams import make_stream
 
@@ -47,11 +48,8 @@ class PredictionJob(Job):
     def variables(self) -> dict[str, tuple[str, ...]]:
         curves = [*ERRORS, *["start_estimate"] * isinstance(self.problem, Log)]
         path = {} if self.plane is None else {"path": ("step", "coordinate")}
-        return {**dict.fromkeys(curves, ("step",)), **path, **super().variables()}
-
-    def scored(self, results: Arrays) -> Arrays:
-        """With the values, if the states have names to report them by."""
-        return {k: x for k, x in results.items() if k != "values" or self.problem.states}
+        values = {"values": ("state",)} if self.problem.states else {}
+        return {**dict.fromkeys(curves, ("step",)), **values, **path, **super().variables()}
 
     def in_tiles(self, seeds: Any, tiles: int, lanes: int) -> Seeds:
         """With each seed's own features, if it draws them."""
@@ -69,7 +67,7 @@ class PredictionJob(Job):
             projection[tile, : len(rows), :, 0, lane] = rows[..., 0, 0]
         return cast(Seeds(tiled.numbers, table, projection), self.options.precision)
 
-    def plan(self, seeds: int, platform: str) -> tuple[PredictionLoop, Layout]:
+    def plan(self, seeds: int, hardware: Hardware) -> tuple[PredictionLoop, Layout]:
         problem, options, (states, count) = self.problem, self.options, self.problem.features.shape
         self.check()
         state = check_learner(count, self.approximator, self.example)
@@ -83,13 +81,15 @@ class PredictionJob(Job):
 
         features, params, objectives = _features(self), size(state.params), Objectives.of(problem)
         is_sparse = (
-            isinstance(features, SparseFeatures) and platform == "cpu" and _can_be_sparse(self)
+            isinstance(features, SparseFeatures)
+            and hardware.platform == "cpu"
+            and _can_be_sparse(self)
         )
         reads = stream.draws * (features.index.shape[1] if is_sparse else count)
         record = len(ERRORS) + params * options.record_weights
         layout = self.lay_out(
             seeds,
-            platform,
+            hardware,
             state=held,
             reads=reads,
             work=reads + (64 if is_sparse else held),
@@ -101,6 +101,7 @@ class PredictionJob(Job):
             layout.lanes,
             layout.groups,
             layout.chunk,
+            layout.unroll,
             stream,
             objectives,
             features,

@@ -18,7 +18,7 @@ from rlfa.rule import Transition, restarted
 from rlfa.settings import PyTree
 from rlfa.sweep.bits import Purpose, keys
 from rlfa.sweep.learner import Learner, Target
-from rlfa.sweep.loop import LEARNING, Arrays, Loop, Seeds, Tile, row
+from rlfa.sweep.loop import Arrays, Loop, Seeds, Tile, row
 from rlfa.sweep.scoring import flat, has_diverged, on_tangent, watched
 from rlfa.sweep.streams import Stream
 
@@ -81,8 +81,7 @@ class PredictionLoop(Loop):
                 )
                 return spread(step(learner, run, now), self.lanes)
 
-            with jax.named_scope(LEARNING):
-                return jax.lax.fori_loop(0, count, body, run)
+            return self.repeat(count, body, run)
 
         return Tile(position, self.map_groups(group, learners, tile.runs))
 

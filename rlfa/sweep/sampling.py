@@ -17,6 +17,7 @@ from rlfa.models.problem import Problem
 from rlfa.models.sampling import Sampling
 from rlfa.rule import Rule, check_task
 from rlfa.sweep.bits import MAX_SEED
+from rlfa.sweep.hardware import Hardware
 from rlfa.sweep.job import Options
 from rlfa.sweep.learner import Learner
 from rlfa.sweep.loop import Loop, Seeds, advance_tiles, start_tiles
@@ -79,12 +80,13 @@ def sample(
     approximator = Linear(problem.initial_weights) if network is None else Network.of(network)
     job = PredictionJob(problem, approximator, learners, settings, options)
     seeds = check_seeds(seeds)
-    loop, layout = job.plan(len(seeds), jax.default_backend())
+    loop, layout = job.plan(len(seeds), Hardware.of(jax.local_devices()[:1]))
     (per_group, lanes), recordings = layout.lanes, options.recordings()
     loop = dataclasses.replace(loop, groups=math.ceil(settings / per_group))
-    learners = job.in_groups(0, loop.groups, per_group)
+    learners = job.in_groups(range(settings), loop.groups, per_group)
     tiled = job.in_tiles(seeds, math.ceil(len(seeds) / lanes), lanes)
-    results = _whole(loop, learners, tiled, np.append(0, recordings).astype(np.int32))
+    with jax.default_matmul_precision("highest"):
+        results = _whole(loop, learners, tiled, np.append(0, recordings).astype(np.int32))
     arrays = {name: x[:settings, : len(seeds)] for name, x in results.items() if name != "path"}
     return Samples(recordings, {name: arrays.pop(name) for name in ERRORS}, **arrays)
 

@@ -13,6 +13,7 @@ from reference_control import job_of
 from rlfa.control.loop import Chances
 from rlfa.control.worlds import Outcome
 from rlfa.runtime import QUICK_COMPILER_OPTIONS
+from rlfa.sweep.hardware import Hardware
 
 A, B = LEFT, RIGHT = 0, 1
 LOW, HIGH = EXTREMES = np.array([0, 2**32 - 1], np.uint32)  # As chances, they pick left and right.
@@ -58,7 +59,7 @@ def play(method, steps, **given):
             structure = jax.tree.structure(job.example.rule.init(np.zeros((2, 2)))[0])
             given["weights"] = structure.unflatten(np.reshape(given["weights"], (-1, 2, 2)))
         first = np.int32(steps[0].state), EXTREMES[actions[0]]
-        taken, weights = _play(job.plan(1, "cpu")[0], job.example, *first, given, script)
+        taken, weights = _play(job.plan(1, Hardware())[0], job.example, *first, given, script)
     assert taken.tolist() == actions
     return [jax.tree.map(lambda x, i=i: np.asarray(x)[i], weights) for i in range(len(steps))]
 

@@ -141,7 +141,7 @@ def test_the_last_recording_describes_the_last_action_values(cliff):
 
 
 def test_a_grid_gets_a_figure_of_its_policy_and_every_run_its_curves(cliff, cartpole):
-    names = {cliff: ["CliffWalking-v1.curves", "CliffWalking-v1.policy"]}
+    names = {cliff: [f"CliffWalking-v1.{kind}" for kind in ("curves", "policy", "sensitivity")]}
     for results, expected in (names | {cartpole: ["cartpole.curves"]}).items():
         paths = sorted((results.directory / "figures").glob("*.png"))
         assert [path.stem for path in paths] == expected

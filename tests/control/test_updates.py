@@ -14,6 +14,7 @@ from rlfa.control.values import SparseValues
 from rlfa.rule import Transition
 from rlfa.runtime import QUICK_COMPILER_OPTIONS
 from rlfa.sweep import layout
+from rlfa.sweep.hardware import Hardware
 from rlfa.sweep.job import cast
 
 RANDOM = {"name": "random_mdp", "states": 12, "actions": 3}
@@ -47,7 +48,7 @@ def test_a_tabular_update_changes_the_entry_of_the_pair_taken_and_no_other():
 
 def test_a_tabular_update_computes_nothing_as_large_as_the_table():
     job = job_of(RANDOM | {"states": 97}, "q_learning", precision="float32")
-    values, table = job.plan(1, "cpu")[0].learning.values, np.zeros((97, 3), np.float32)
+    values, table = job.plan(1, Hardware())[0].learning.values, np.zeros((97, 3), np.float32)
 
     def on_whole_table(values):
         step = jax.jit(lambda w, t: values.step(job.example, w, None, state, t)[0])
@@ -70,7 +71,7 @@ def test_a_tabular_update_computes_nothing_as_large_as_the_table():
 )
 def test_sparse_values_give_the_same_run_as_dense_ones(method, approximator, reach):
     job = job_of(RANDOM, method, approximator=approximator, step_size=0.5, steps=300)
-    loop = job.plan(1, "cpu")[0]
+    loop = job.plan(1, Hardware())[0]
     assert loop.learning.values.reach == reach
     learning = dataclasses.replace(loop.learning, values=dense_values(job))
     sparse, dense = stepwise(job), stepwise(job, dataclasses.replace(loop, learning=learning))
@@ -166,8 +167,8 @@ def test_a_run_depends_on_neither_its_neighbours_nor_the_recordings(usual):
 def test_the_layout_for_a_gpu_gives_the_same_results(usual, monkeypatch):
     chosen = []
 
-    def for_gpu(shape, platform, workers):
-        chosen.append(layout.choose_layout(shape, "gpu", 1))
+    def for_gpu(shape, hardware):
+        chosen.append(layout.choose_layout(shape, Hardware("gpu")))
         return chosen[-1]
 
     monkeypatch.setattr("rlfa.sweep.job.choose_layout", for_gpu)

@@ -121,3 +121,13 @@ def test_a_method_keeps_its_look_and_no_two_share_one():
     assert len(set(everyone)) == len(everyone)
     assert [styles(["mine", name])[1] for name in METHODS] == everyone[: len(METHODS)]
     assert len({style.colour for style in styles(["tde"] * 5 + ["mine", "td", "tdc"])}) == 8
+
+
+def test_curves_with_no_value_are_drawn(tmp_path):
+    config = {"task": "control", "problem": "mountain_car", "methods": ["q_learning"], "steps": 5}
+    results = rlfa.run(config | {"step_size": [0.1, 0.2], "seeds": 4}, tmp_path)
+    for draw, text in (
+        (plot.learning_curves, "no episode ended"),
+        (plot.sensitivity, "no setting"),
+    ):
+        assert draw(results, Figure().add_subplot()).texts[0].get_text().startswith(text)

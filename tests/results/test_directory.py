@@ -14,7 +14,7 @@ LOSS = "from rlfa import losses\n\nloss = losses.off_policy_td_loss\n"
 
 
 def contents(directory):
-    files = (path for path in directory.rglob("*") if path.is_file() and path.name != ".lock")
+    files = (path for path in directory.rglob("*") if path.is_file() and path.name[0] != ".")
     return {str(path.relative_to(directory)): path.read_bytes() for path in files}
 
 
@@ -115,11 +115,11 @@ def test_a_file_cannot_be_the_directory(cli, tmp_path):
 
 
 def test_overwrite_replaces_the_results_and_keeps_other_files(out, rerun):
-    (out / "figures" / "mine.png").write_text("mine")
+    (out / "figures" / "my.curves.png").write_text("mine")
     assert rerun("--set", "problem=a_presplit", "--overwrite").exit_code == 0
     assert rlfa.load(out).config["problem"] == "a_presplit"
     figures = {f"a_presplit.{x}.{y}" for x in ("curves", "values") for y in ("png", "pdf")}
-    assert contents(out / "figures").keys() == figures | {"mine.png"}
+    assert contents(out / "figures").keys() == figures | {"my.curves.png"}
 
 
 def test_no_report_leaves_none_of_an_earlier_one_and_the_command_rebuilds_it(
@@ -139,11 +139,19 @@ def test_a_failure_midway_leaves_the_old_results_whole(first, out, rerun, monkey
     def full_disk(*args, **kwargs):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Figure, "savefig", full_disk)
+    monkeypatch.setattr("rlfa.experiment.write_config", full_disk)
     result = rerun("--set", "step_size=0.5", "--overwrite")
     assert result.exit_code == 1
     assert "No space left" in result.stderr
-    assert contents(out) == contents(first.directory)
+    kept = {name: x for name, x in contents(out).items() if not name.startswith("blocks/")}
+    assert kept == contents(first.directory)
+
+
+def test_a_report_that_fails_loses_no_results(out, rerun, monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", lambda *args: open("/"))  # noqa: SIM115
+    assert rerun("--set", "step_size=0.5", "--overwrite").exit_code == 1
+    assert contents(out).keys() == {"summary.json", "results.nc", "config.yaml"}
+    assert rlfa.load(out).config["step_size"] == 0.5
 
 
 def test_a_second_run_is_refused_while_the_first_is_writing(out, monkeypatch):
@@ -151,6 +159,6 @@ def test_a_second_run_is_refused_while_the_first_is_writing(out, monkeypatch):
         monkeypatch.undo()
         rlfa.run(out.parent / "study.yaml", out, overwrite=True)
 
-    monkeypatch.setattr(Figure, "savefig", run_again)
+    monkeypatch.setattr("rlfa.experiment.write_config", run_again)
     with pytest.raises(rlfa.InputError, match="another run is writing here"):
         rlfa.run(out.parent / "study.yaml", out)

@@ -10,6 +10,7 @@ import pytest
 import rlfa
 from rlfa import losses, problems, rules
 from rlfa.sweep import Optimizer, layout, sample
+from rlfa.sweep.hardware import Hardware
 
 WALK = problems.random_walk(features="dependent")
 STEP_SIZES = np.array([0.02, 0.05, 0.1])
@@ -96,9 +97,9 @@ def test_results_do_not_depend_on_the_lanes(usual, monkeypatch, lanes):
 def test_the_layout_for_a_gpu_gives_the_same_results(usual, monkeypatch):
     asked = []
 
-    def for_gpu(shape, platform, workers):
+    def for_gpu(shape, hardware):
         asked.append(shape)
-        return layout.choose_layout(shape, "gpu", 1)
+        return layout.choose_layout(shape, Hardware("gpu"))
 
     monkeypatch.setattr(importlib.import_module("rlfa.sweep.job"), "choose_layout", for_gpu)
     assert_same_to_rounding(walk(seeds=40).weights, usual.weights[:, :40])

@@ -1,0 +1,1 @@
+"""Who runs which blocks of a study, and where finished ones are kept."""

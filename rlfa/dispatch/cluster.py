@@ -1,0 +1,135 @@
+"""Runs blocks on a Dask cluster. Jobs go out, and results come back, through the scheduler."""
+
+import functools
+import itertools
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import cloudpickle
+import distributed
+
+from rlfa.config.user_code import LOOSE_MODULES
+from rlfa.dispatch.parts import Part, Preparation, make_sweep
+from rlfa.dispatch.storage import Storage
+from rlfa.errors import InputError, blame
+from rlfa.results.summary import engine, versions
+from rlfa.runtime import configure
+from rlfa.sweep.blocks import Block, Sweep
+from rlfa.sweep.hardware import Hardware, find_devices
+from rlfa.sweep.loop import Arrays
+
+_PREPARING = threading.Lock()
+
+
+@contextmanager
+def connected(scheduler: Any, device: str | None) -> Iterator["Cluster"]:
+    """A client that the caller made stays open."""
+    with ExitStack() as stack:
+        if not isinstance(scheduler, distributed.Client):
+            try:
+                client = distributed.Client(scheduler, timeout=10, set_as_default=False)
+            except (OSError, ValueError, TypeError) as error:
+                raise InputError(
+                    f"cannot connect to {scheduler!r}: {error}", "scheduler"
+                ) from error
+            scheduler = stack.enter_context(client)
+        yield Cluster(scheduler, device)
+
+
+class Cluster:
+    """It has the methods of `Local`. A block whose worker is lost goes to another."""
+
+    def __init__(self, client: Any, device: str | None) -> None:
+        self._client = client
+        if not client.nthreads():
+            print("rlfa: waiting for the cluster's first worker", file=sys.stderr)
+        with blame("a worker cannot sample"):
+            hardware = client.submit(_hardware, device, engine(), pure=False).result()
+        self.hardware = hardware._replace(workers=self._threads())
+
+    @contextmanager
+    def preparing(self, parts: list[Part]) -> Iterator[None]:
+        """Each worker compiles a job when it first meets it."""
+        yield
+
+    def run(self, parts: list[Part], storage: Storage, progress: Callable[[int], None]) -> float:
+        began, finished = time.perf_counter(), distributed.as_completed(loop=self._client.loop)
+        tasks, pending = self._submitted(parts), dict[Any, tuple[Part, Block]]()
+        try:
+            while True:  # Few are out at once, so that results do not pile up in the workers.
+                for future, task in itertools.islice(
+                    tasks, max(0, 3 * self._threads() - len(pending))
+                ):
+                    pending[future] = task
+                    finished.add(future)
+                if not pending:
+                    return time.perf_counter() - began
+                part, block = pending.pop(future := next(finished))
+                arrays, seconds, part.preparation = future.result()
+                part.save(storage, block, arrays)
+                part.seconds += seconds
+                progress(len(block.settings) * len(block.seeds) * part.sweep.job.options.steps)
+        except (distributed.KilledWorker, distributed.CancelledError) as error:
+            raise OSError(
+                f"the cluster gave up on a block; run again to resume. {error}"
+            ) from error
+        finally:
+            for future in pending:
+                future.release()
+
+    def _threads(self) -> int:
+        return max(1, sum(self._client.nthreads().values()))
+
+    def _submitted(self, parts: list[Part]) -> Iterator[tuple[Any, tuple[Part, Block]]]:
+        for part in (part for part in parts if part.blocks):
+            # As a task, and not as scattered data, it outlives the worker that holds it.
+            job = self._client.submit(
+                bytes, _pickled(part.sweep), key=f"rlfa-job-{uuid.uuid4().hex}"
+            )
+            for block in part.blocks:
+                yield self._client.submit(_sample, job, engine(), *block, pure=False), (part, block)
+
+
+def _pickled(sweep: Sweep) -> bytes:
+    """With the user's own files in it."""
+    for name in LOOSE_MODULES & sys.modules.keys():
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+    with blame("the job cannot be sent to the workers"):
+        return cloudpickle.dumps((sweep.job, sweep.seeds, sweep.hardware))
+
+
+# These run on a worker.
+
+
+def _hardware(device: str | None, clients_engine: str) -> Hardware:
+    _set_up(clients_engine)
+    return Hardware.of(find_devices(device)[:1])
+
+
+def _set_up(clients_engine: str) -> None:
+    if engine() != clients_engine:
+        raise InputError(f"a worker has other code than this machine: {versions()}", "scheduler")
+    configure()
+
+
+def _sample(job: bytes, clients_engine: str, *block: Any) -> tuple[Arrays, float, Preparation]:
+    with _PREPARING:
+        _set_up(clients_engine)
+        sweep, device = _prepared(job)
+    began = time.perf_counter()
+    arrays = sweep.run(Block(*block), device, lambda updates: None)
+    return arrays, time.perf_counter() - began, Preparation.of(sweep)
+
+
+@functools.lru_cache(maxsize=8)
+def _prepared(job: bytes) -> tuple[Sweep, Any]:
+    sweep = make_sweep(*cloudpickle.loads(job))
+    device = find_devices(sweep.hardware.platform)[0]
+    sweep.trace(device)
+    sweep.compile(device)
+    return sweep, device

@@ -1,0 +1,106 @@
+"""Which runs of a study are still to be sampled, and in which blocks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlfa.config.study import Study, about_method
+from rlfa.control.hosted import HostedSweep
+from rlfa.dispatch.storage import Storage
+from rlfa.errors import InputError
+from rlfa.models.environments import Hosted
+from rlfa.results.netcdf import Group
+from rlfa.sweep.blocks import Block, Sweep
+from rlfa.sweep.hardware import Hardware
+from rlfa.sweep.job import Job
+from rlfa.sweep.loop import Arrays
+
+Shard = tuple[int, int]
+
+
+class Preparation(NamedTuple):
+    trace_seconds: float = 0
+    compile_seconds: float = 0
+    is_fast: bool = True
+
+    @staticmethod
+    def of(sweep: Sweep) -> "Preparation":
+        return Preparation(sweep.trace_seconds, sweep.compile_seconds, sweep.is_fast)
+
+
+class Part:
+    """Those of one method's settings on one problem that share a compilation.
+
+    Attributes:
+        blocks: What is left to do, once it has been planned.
+        seconds: How long they took, added up.
+    """
+
+    def __init__(
+        self, group: Group, positions: np.ndarray, job: Job, seeds: np.ndarray, hardware: Hardware
+    ) -> None:
+        self.group, self.fingerprints = group, [group.fingerprints[i] for i in positions]
+        self._seeds = seeds if job.is_random else seeds[:1]  # Then one seed stands for all.
+        self.sweep = make_sweep(job, len(self._seeds), hardware)
+        self.blocks: list[Block] = []
+        self.reused, self.seconds, self.preparation = 0, 0.0, Preparation()
+
+    @property
+    def updates(self) -> int:
+        runs = sum(len(block.settings) * len(block.seeds) for block in self.blocks)
+        return runs * self.sweep.job.options.steps
+
+    def plan(self, storage: Storage, shard: Shard | None, turn: int) -> None:
+        """`turn` is its place among the parts, so that small ones go to different shards."""
+        stored, sweep = storage.holds(self.fingerprints, self._seeds), self.sweep
+        own = _share(stored.shape, shard, turn) if shard else np.ones_like(stored)
+        self.reused, wanted = len(sweep.blocks(own & stored, self._seeds)), own & ~stored
+        if 0 < len(left := np.flatnonzero(wanted.any(axis=1))) < len(wanted):
+            self.sweep = make_sweep(sweep.job.only(left), sweep.seeds, sweep.hardware)
+            self.fingerprints, wanted = [self.fingerprints[i] for i in left], wanted[left]
+        self.blocks = self.sweep.blocks(wanted, self._seeds)
+
+    def save(self, storage: Storage, block: Block, arrays: Arrays) -> None:
+        seeds = block.seeds if self.sweep.job.is_random else block.seeds[:0]
+        storage.save([self.fingerprints[i] for i in block.settings], seeds, arrays)
+
+
+def make_sweep(job: Job, seeds: int, hardware: Hardware) -> Sweep:
+    return (HostedSweep if isinstance(job.problem, Hosted) else Sweep)(job, seeds, hardware)
+
+
+def parts_of(study: Study, by_case: list[list[Group]], hardware: Hardware) -> list[Part]:
+    parts = []
+    for row in by_case:
+        for i, group in enumerate(row):
+            with about_method(i, group.method):
+                jobs = study.jobs(group.case, group.method)
+                parts += [Part(group, at, job, study.seeds, hardware) for at, job in jobs]
+    return parts
+
+
+def check_shard(shard: Any) -> None:
+    is_pair = isinstance(shard, tuple) and [*map(type, shard)] == [int, int]
+    if shard is not None and not (is_pair and 1 <= shard[0] <= shard[1]):
+        raise InputError(f"needs I and N, with I from 1 to N, not {shard!r}", "shard")
+
+
+def _share(shape: tuple[int, ...], shard: Shard, turn: int) -> np.ndarray:
+    """A shard's runs. They follow from the config alone, so any machines agree on them."""
+    (settings, seeds), (index, count) = shape, (shard[0] - 1 - turn, shard[1])
+    first, last = (-(-(index % count + i) * settings * seeds // count) for i in (0, 1))
+    own = np.zeros(settings * seeds, bool)
+    own[first:last] = True
+    return own.reshape(seeds, settings).T
+
+
+def costs(parts: list[Part], seconds: float) -> dict[str, Any]:
+    return {
+        "fast_path": all(part.preparation.is_fast for part in parts),
+        "updates": sum(part.updates for part in parts),
+        "sample_seconds": seconds,
+        "trace_seconds": sum(part.preparation.trace_seconds for part in parts),
+        "compile_seconds": sum(part.preparation.compile_seconds for part in parts),
+        "blocks_run": sum(len(part.blocks) for part in parts),
+        "blocks_reused": sum(part.reused for part in parts),
+    }

@@ -1,0 +1,128 @@
+"""The runs that a directory already holds: in finished blocks, and in earlier results.
+
+A run is known by its setting's fingerprint and its seed, and not by the block that it was in.
+"""
+
+import collections
+import contextlib
+import functools
+import uuid
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from rlfa.results.directory import DATA
+from rlfa.results.netcdf import method_nodes, read_runs, seed_slabs
+from rlfa.sweep.loop import Arrays
+
+BLOCKS = "blocks"
+
+
+class Piece(NamedTuple):
+    """Some stored runs: each of these settings with each of these seeds."""
+
+    fingerprints: list[str]
+    seeds: np.ndarray  # empty if nothing is random, so that one run stands for any seed
+    read: Callable[[], Arrays]
+    path: Path | None = None  # of a block
+
+
+class Storage:
+    def __init__(self, directory: Path) -> None:
+        self._directory, self._folder = directory, directory / BLOCKS
+        self.pieces: list[Piece] = []
+        self._seeds: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+        self._wanted: set[str] = set()
+
+    def bytes(self) -> int:
+        total = 0
+        for path in self._files():
+            with contextlib.suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
+
+    def find(self, wanted: set[str], in_results: bool) -> None:
+        """Takes stock of the runs with the `wanted` fingerprints."""
+        self._wanted = wanted
+        found = [*self._in_results()] if in_results else []
+        found += filter(None, map(self._checked, self._files()))
+        self.pieces = [piece for piece in found if wanted.intersection(piece.fingerprints)]
+        for piece in self.pieces:
+            for fingerprint in piece.fingerprints:
+                self._seeds[fingerprint].append(piece.seeds)
+
+    def holds(self, fingerprints: Sequence[str], seeds: np.ndarray) -> np.ndarray:
+        """A mask of `[settings, seeds]`."""
+        rows = (self._seeds[fingerprint] for fingerprint in fingerprints)
+        return np.array(
+            [
+                np.isin(seeds, np.concatenate([seeds[:0], *row])) | any(not x.size for x in row)
+                for row in rows
+            ]
+        )
+
+    def save(self, fingerprints: list[str], seeds: np.ndarray, arrays: Arrays) -> None:
+        """Any thread or process may call it. The file gets its name only when it is whole."""
+        self._folder.mkdir(exist_ok=True)
+        path = self._folder / f"{uuid.uuid4().hex}.npz"
+        try:
+            with (unfinished := path.with_suffix(".part")).open("wb") as file:
+                np.savez(file, fingerprints=fingerprints, seeds=seeds, **arrays)
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+        self.pieces.append(Piece(fingerprints, seeds, functools.partial(_read, path), path))
+
+    def clear(self, seeds: np.ndarray, everything: bool) -> None:
+        """Once results with these seeds are in place, removes the blocks that add nothing."""
+        spent = [*self._files("*.part"), *(self._files() if everything else ())]
+        for piece in self.pieces:
+            is_within = (
+                self._wanted.issuperset(piece.fingerprints) and np.isin(piece.seeds, seeds).all()
+            )
+            spent += [piece.path] if piece.path and is_within else []
+        for path in spent:
+            path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._folder.rmdir()
+
+    def _files(self, pattern: str = "*.npz") -> list[Path]:
+        return sorted(x for x in self._folder.glob(pattern) if len(x.stem) == 32)
+
+    def _checked(self, path: Path) -> Piece | None:
+        """A block whose checksums fail, as after a power cut, is removed and sampled again."""
+        try:
+            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as file:
+                fingerprints, seeds = file["fingerprints"].tolist(), file["seeds"]
+                if self._wanted.intersection(fingerprints) and file.zip and file.zip.testzip():
+                    raise zipfile.BadZipFile
+        except FileNotFoundError:  # Another run has gathered it.
+            return None
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError):
+            path.unlink(missing_ok=True)
+            return None
+        return Piece(fingerprints, seeds, functools.partial(_read, path), path)
+
+    def _in_results(self) -> Iterator[Piece]:
+        if not (path := self._directory / DATA).exists():
+            return
+
+        def read(name: str, seeds: slice) -> Arrays:
+            with h5py.File(path, "r") as file:
+                return read_runs(file[name], seeds)
+
+        with h5py.File(path, "r") as file:
+            for node in method_nodes(file):
+                fingerprints, is_random = [*node["fingerprint"].asstr()], node.attrs["is_random"]
+                for slab in seed_slabs(node) if is_random else [slice(0, 1)]:
+                    seeds = node["seed"][slab if is_random else slice(0, 0)]
+                    yield Piece(fingerprints, seeds, functools.partial(read, node.name, slab))
+
+
+def _read(path: Path) -> Arrays:
+    with np.load(path) as file:
+        return dict(file)
