@@ -2,8 +2,8 @@
 
     python benchmarks/run.py [--rounds N] [--rejax PYTHON] [PART ...]
 
-A part is a workload's name, `cliff`, `dqn`, `memory`, `scaling`, `sparse`, `solve`, `study`
-or `logs`. Every program runs alone in a new process.
+A part is a workload's name, or one of the others that `--help` lists. Every program runs alone in
+a new process, with an empty cache of compiled programs.
 """
 
 import argparse
@@ -27,34 +27,43 @@ STEPS = 20_000
 BASELINE_STEPS = 2_000  # The baselines' speed does not depend on the steps.
 
 
-def measure(*arguments: object, python: str = sys.executable) -> dict[str, Any]:
-    """The JSON that a Python program prints, with its wall time and peak memory."""
-    began = time.perf_counter()
-    with subprocess.Popen([python, *map(str, arguments)], stdout=subprocess.PIPE) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
+def measure(
+    *arguments: object, python: str | Path = sys.executable, cache: str = "", cores: int = 0
+) -> dict[str, Any]:
+    """The JSON that a program prints, with its wall time and peak memory."""
+    pinned = (
+        ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))]
+        if cores
+        else []
+    )
+    line, began = [*pinned, python, *map(str, arguments)], time.perf_counter()
+    with tempfile.TemporaryDirectory() as empty:
+        env = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or empty}
+        with subprocess.Popen(line, stdout=subprocess.PIPE, env=env) as child:
+            output = child.stdout.read()
+            _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{arguments} failed")
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     return json.loads(output) | {"wall": time.perf_counter() - began, "megabytes": megabytes}
 
 
-def command(verb: str, config: dict[str, Any] | str) -> dict[str, Any]:
-    """The real command, with its files and figures, on a config or the name of a shipped one."""
+def command(verb: str, config: dict[str, Any] | str, *flags: str, **how: Any) -> dict[str, Any]:
+    """The real command, with its files, on a config or the name of a shipped one."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "config.json")
-        path.write_text(json.dumps(config))
+        (path := Path(folder, "config.json")).write_text(json.dumps(config))
         out = ["--out", Path(folder, "out")] if verb == "run" else []
-        return measure(
-            "-m", "rlfa", verb, config if isinstance(config, str) else path, *out, "--json"
-        )
+        name = config if isinstance(config, str) else path
+        found = measure("-m", "rlfa", verb, name, *out, *flags, "--json", **how)
+        return found | {"bytes": sum(x.stat().st_size for x in Path(folder).rglob("*"))}
 
 
-def rlfa_run(config: dict[str, Any] | str) -> dict[str, Any]:
-    """A run's costs, and its first sampled result."""
-    summary = command("run", config)
+def rlfa_run(config: dict[str, Any] | str, *flags: str, **how: Any) -> dict[str, Any]:
+    """A run's costs, and its first sampled result. Tracing counts as compiling, as for JAX."""
+    summary = command("run", config, *flags or ["--no-report"], **how)
     run = summary["run"]
     run["updates_per_second"] = run["updates"] / run["sample_seconds"]
+    run["preparing"] = run["trace_seconds"] + run["compile_seconds"]
     return summary | summary["problems"][0]["results"][0]["sampled"] | run
 
 
@@ -69,9 +78,7 @@ def compare(name: str, rounds: int) -> None:
     loops = [baseline("numpy", name)] if isinstance(work, Workload) else []
     ours = rlfa_run(work.config(BASELINE_STEPS))
     for other in (pairs[0][1], *loops):
-        gap = np.abs(np.subtract(ours["values"], other["values"]))
-        if np.any(gap > 6 * np.hypot(ours["values_sem"], other["values_sem"]) + 1e-4):
-            sys.exit(f"{name}: a baseline ends elsewhere: {ours['values']}, {other['values']}")
+        check_agreement(name, ours, other)
 
     def median(side: int, key: str) -> float:
         return statistics.median(pair[side][key] for pair in pairs)
@@ -81,8 +88,56 @@ def compare(name: str, rounds: int) -> None:
         *(f"{median(side, 'updates_per_second') / 1e6:,.1f}" for side in (0, 1)),
         f"{loops[0]['updates_per_second'] / 1e6:.2f}" if loops else "",
         ratio(pairs),
-        f"{median(0, 'compile_seconds'):.1f}, {median(1, 'compile_seconds'):.1f}",
+        f"{median(0, 'preparing'):.1f}, {median(1, 'compile_seconds'):.1f}",
     )
+
+
+def limit(rounds: int) -> None:
+    """`grid` beside C, as the compiler leaves it and with the widest vectors asked for."""
+    heading("C, built with", "rlfa, M updates/s", "C", "rlfa / C")
+    flags = ["-O3", "-march=native", "-ffast-math", "-fopenmp"]
+    with tempfile.TemporaryDirectory() as folder:
+        builds = {Path(folder, "plain"): flags}
+        if platform.machine() == "x86_64":
+            builds[Path(folder, "wide")] = [*flags, "-mprefer-vector-width=512"]
+        for program, options in builds.items():
+            subprocess.run(
+                ["cc", *options, Path(__file__).with_name("limit.c"), "-o", program], check=True
+            )
+        config = WORKLOADS["grid"].config(STEPS)
+        runs = [
+            [rlfa_run(config), *(measure(STEPS, python=x) for x in builds)] for _ in range(rounds)
+        ]
+    for i, options in enumerate(builds.values(), 1):
+        check_agreement("grid", runs[0][0], runs[0][i] | {"values_sem": runs[0][0]["values_sem"]})
+        speeds = np.median([[run[j]["updates_per_second"] for j in (0, i)] for run in runs], 0)
+        row(
+            " ".join(options),
+            *(f"{x / 1e6:,.0f}" for x in speeds),
+            ratio([(r[0], r[i]) for r in runs], 2),
+        )
+
+
+def startup(rounds: int) -> None:
+    """Each run is in a new directory. The cache is empty for the first alone."""
+    heading("a_split", "tracing, s", "compiling, s", "whole command, s", "MB on disk")
+    with tempfile.TemporaryDirectory() as cache:
+        first = [rlfa_run("a_split", "--report", cache=cache)]
+        later = [
+            [rlfa_run("a_split", x, cache=cache) for x in ("--report", "--no-report")]
+            for _ in range(rounds)
+        ]
+    names = "first run", "later runs", "later runs, --no-report"
+    for name, runs in zip(names, (first, *zip(*later, strict=True)), strict=True):
+        keys = "trace_seconds", "compile_seconds", "wall", "bytes"
+        medians = np.median([[run[key] for key in keys] for run in runs], 0) / [1, 1, 1, 1e6]
+        row(name, *(f"{x:.1f}" for x in medians))
+
+
+def check_agreement(name: str, ours: dict[str, Any], other: dict[str, Any]) -> None:
+    gap = np.abs(np.subtract(ours["values"], other["values"]))
+    if np.any(gap > 6 * np.hypot(ours["values_sem"], other["values_sem"]) + 1e-4):
+        sys.exit(f"{name}: a baseline ends elsewhere: {ours['values']}, {other['values']}")
 
 
 def control(parts: list[str], rounds: int, rejax: str | None) -> None:
@@ -116,17 +171,19 @@ def check_cliff(other: dict[str, Any], steps: int) -> None:
         sys.exit(f"cliff: a baseline earns {other['reward']} in a step, and rlfa {reward}")
 
 
-def ratio(pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> str:
+def ratio(pairs: list[Any], digits: int = 1) -> str:
     ratios = sorted(a["updates_per_second"] / b["updates_per_second"] for a, b in pairs)
-    return f"{statistics.median(ratios):.1f} ({ratios[0]:.1f} to {ratios[-1]:.1f})"
+    return "{:.{n}f} ({:.{n}f} to {:.{n}f})".format(
+        np.median(ratios), ratios[0], ratios[-1], n=digits
+    )
 
 
-def costs(title: str, configs: dict[str, Any]) -> None:
+def costs(title: str, configs: dict[str, Any], *flags: str) -> None:
     heading(title, "sampling, s", "M updates/s", "compiling, s", "whole command, s", "peak MB")
     for name, config in configs.items():
-        run = rlfa_run(config)
+        run = rlfa_run(config, *flags)
         speed = f"{run['updates_per_second'] / 1e6:,.1f}"
-        times = f"{run['compile_seconds']:.1f}", f"{run['wall']:.1f}"
+        times = f"{run['preparing']:.1f}", f"{run['wall']:.1f}"
         row(name, f"{run['sample_seconds']:.2f}", speed, *times, f"{run['megabytes']:.0f}")
 
 
@@ -179,6 +236,7 @@ def row(*cells: str) -> None:
 
 def main() -> None:
     known = [*WORKLOADS, "cliff", "dqn", "memory", "scaling", "sparse", "solve", "study", "logs"]
+    known += ["limit", "cores", "startup", "million"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3, help="pairs of runs for each ratio")
@@ -213,6 +271,18 @@ def main() -> None:
         costs("config", {"collision_study": "collision_study"})
     if "logs" in parts:
         evaluating()
+    if "limit" in parts:
+        limit(arguments.rounds)
+    if "cores" in parts:
+        heading("workload", "two cores / one")
+        for name in ("grid", "seeds"):
+            config = WORKLOADS[name].config(3 * STEPS)
+            runs = [[rlfa_run(config, cores=n) for n in (2, 1)] for _ in range(arguments.rounds)]
+            row(name, ratio(runs, 2))
+    if "startup" in parts:
+        startup(arguments.rounds)
+    if "million" in parts:
+        costs("a_split, with its report", {"1,000,000 seeds": "a_split"}, "--set", "seeds=1e6")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def draw(axes: Axes, comparison: Comparison, contenders: Sequence[Contender]) ->
     stable = [x for c, x in zip(shown, points, strict=True) if c.exact["status"] == "stable"]
     anchors = np.concatenate([true, *stable])
     first = max(_first_error(c) for c in shown)
-    reach = 20 * (np.nanmax(np.abs(anchors), initial=0) + first) or np.inf
+    reach = 6 * (np.nanmax(np.abs(anchors), initial=0) + first) or np.inf
     everything = np.concatenate([true, *points, *means])
     near = everything[np.abs(everything) <= reach]
     fit_values(axes, [*near, *(near[:1] + 0.01 * first), *(near[:1] - 0.01 * first)])

@@ -54,5 +54,5 @@ def _sides(needed: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     reach = np.ptp(needed, axis=0).max() or 1
     points = np.vstack([needed, wanted[np.abs(wanted - needed[0]).max(axis=1) < 5 * reach]])
     low, high = points.min(axis=0), points.max(axis=0)
-    half = 0.7 * np.maximum(high - low, 0.5 * (high - low).max() or reach)
+    half = 0.7 * np.maximum(high - low, (high - low).max() or reach)
     return np.linspace((low + high) / 2 - half, (low + high) / 2 + half, _GRID).T

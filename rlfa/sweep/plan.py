@@ -12,8 +12,9 @@ from rlfa.exact.flow import check_trace
 from rlfa.exact.objectives import ERRORS, Objectives, projection_of
 from rlfa.exact.plane import plane_of
 from rlfa.exact.probes import works_through_values
+from rlfa.models.approximators import Linear
 from rlfa.models.arrays import check_size
-from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures
+from rlfa.models.features import MOST_ACTIVE, DenseFeatures, SparseFeatures, dense
 from rlfa.models.log import Log, truncates
 from rlfa.sweep.contract import check_learner, check_needs, check_one_sample
 from rlfa.sweep.hardware import Hardware
@@ -21,6 +22,7 @@ from rlfa.sweep.job import Job, cast, check_held, distinct, size
 from rlfa.sweep.layout import Layout
 from rlfa.sweep.loop import Seeds
 from rlfa.sweep.prediction import PredictionLoop
+from rlfa.sweep.spans import Span
 from rlfa.sweep.streams import make_stream
 
 MAX_STATE = 10_000_000
@@ -76,15 +78,16 @@ class PredictionJob(Job):
         stream = make_stream(problem, options.sampling, samples, options.batch_size)
         if jax.tree.leaves(state.trace):
             _check_trace(self)
+        features, approximator, params = _features(self), self.approximator, size(state.params)
+        if span := _span(self, features):
+            features, count = DenseFeatures.of(problem.features @ span.basis), states
+            approximator = Linear(span.coordinates)
+            state = check_learner(count, approximator, self.example)
         held = size((state.weights, jax.eval_shape(stream.carried, state.trace), state.others))
         check_held(held, MAX_STATE)
 
-        features, params, objectives = _features(self), size(state.params), Objectives.of(problem)
-        is_sparse = (
-            isinstance(features, SparseFeatures)
-            and hardware.platform == "cpu"
-            and _can_be_sparse(self)
-        )
+        objectives, on_cpu = Objectives.of(problem), hardware.platform == "cpu"
+        is_sparse = isinstance(features, SparseFeatures) and on_cpu and _adds_features(self)
         reads = stream.draws * (features.index.shape[1] if is_sparse else count)
         record = len(ERRORS) + params * options.record_weights
         layout = self.lay_out(
@@ -105,7 +108,8 @@ class PredictionJob(Job):
             stream,
             objectives,
             features,
-            self.approximator,
+            approximator,
+            span=span,
             sparse=is_sparse,
             truncates=truncates(problem),
             first_states=problem.first_states if isinstance(problem, Log) else None,
@@ -139,8 +143,18 @@ def _features(job: PredictionJob) -> Any:
     return DenseFeatures.of(job.problem.features)
 
 
-def _can_be_sparse(job: Job) -> bool:
-    """Whether only the active weights move. Momentum, Adam, a ridge and traces move others."""
+def _span(job: Job, features: Any) -> Span | None:
+    """Where learning in the features' span is exact, and takes fewer weights."""
+    problem, (states, count) = job.problem, job.problem.features.shape
+    is_fixed = isinstance(features, DenseFeatures) and not (job.network or problem.draw_features)
+    if not (is_fixed and states < count and _adds_features(job)):
+        return None
+    span = Span.of(dense(problem.features), problem.initial_weights)
+    return span if all(map(span.suits, distinct(job.learners.rule))) else None
+
+
+def _adds_features(job: Job) -> bool:
+    """Whether a step adds only its own states' features. Adam, a ridge and traces do more."""
     learners, options = job.learners, job.options
     single = options.sampling != "expected" and options.batch_size == 1
     if not (single and learners.optimizer.is_plain and learners.target_period is None):

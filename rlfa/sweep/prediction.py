@@ -20,6 +20,7 @@ from rlfa.sweep.bits import Purpose, keys
 from rlfa.sweep.learner import Learner, Target
 from rlfa.sweep.loop import Arrays, Loop, Seeds, Tile, row
 from rlfa.sweep.scoring import flat, has_diverged, on_tangent, watched
+from rlfa.sweep.spans import Span
 from rlfa.sweep.streams import Stream
 
 
@@ -36,6 +37,7 @@ class PredictionLoop(Loop):
     objectives: Objectives
     features: Any  # DenseFeatures or SparseFeatures
     approximator: Linear | Network
+    span: Span | None  # whose coordinates stand for the weights
     sparse: bool  # whether a step touches only the active features
     truncates: bool  # whether an episode can end without terminating
     first_states: Any  # [states], on a log
@@ -123,7 +125,8 @@ class PredictionLoop(Loop):
 
     def _read(self, learner: Learner, run: Run) -> tuple[PyTree, Array]:
         params = spread(lanewise(Learner.params)(learner, run.weights), self.lanes)
-        return params, self.approximator.values(self.features, params)
+        values = self.approximator.values(self.features, params)
+        return self.span.lifted(params) if self.span else params, values
 
     def record(self, learner: Learner, run: Run) -> Arrays:
         (params, values), objectives = self._read(learner, run), self.objectives
