@@ -1,6 +1,7 @@
 """Sets XLA up as the command line does, before any test starts JAX."""
 
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = tempfile.mkdtemp()
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 atexit.register(shutil.rmtree, cache, ignore_errors=True)
 rlfa.configure()
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

@@ -91,6 +91,13 @@ def test_the_page_on_the_report_runs(follow):
     assert Path("tde.pdf").exists()
 
 
+def test_the_page_on_scale_runs(follow):
+    follow("docs/scale.md", "bash")
+    assert [rlfa.load(x).summary["run"]["blocks_reused"] > 0 for x in ("study", "shared")] == [
+        True
+    ] * 2
+
+
 def test_the_example_configs_are_accepted(follow):
     follow("docs/config.md", "python", "yaml")
     follow("docs/control.md", "yaml")

@@ -45,6 +45,7 @@ def keys(seeds: Array, purpose: Purpose) -> Array:
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 
 
+@jax.jit  # Its hundred operations are then traced once for each shape.
 def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds, JAX's own generator, unrolled so that XLA fuses it on a CPU."""
     keys = (*key, key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))

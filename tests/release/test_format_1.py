@@ -1,0 +1,43 @@
+"""What the first release wrote must open, whole, in every later one. Never rewrite these files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rlfa
+
+STORED = Path(__file__).with_name("format_1")
+
+
+@pytest.mark.parametrize("name", ["prediction", "control"])
+def test_results_open_and_give_a_report(name, tmp_path):
+    results = rlfa.load(STORED / name)
+    assert results.summary == json.loads((STORED / name / "summary.json").read_text())
+    assert len(results.frame("seed")) == {"prediction": 12, "control": 2}[name]
+    assert "The answer" in rlfa.write_report(STORED / name, out=tmp_path).read_text("utf-8")
+
+
+def test_a_stored_policy_acts():
+    policy = rlfa.load(STORED / "control").policy("q_learning")
+    assert [policy(0), policy(1)] == [1, 1]
+
+
+def test_a_config_extends_its_stored_results_with_the_same_runs(tmp_path):
+    shutil.copytree(STORED / "prediction", tmp_path / "out")
+    config, old = STORED / "study.yaml", rlfa.load(STORED / "prediction")
+    new = rlfa.run(config, tmp_path / "out", overrides=["seeds=5"], report=False)
+    for leaf in old.data.leaves:
+        for name, x in leaf.data_vars.items():
+            found = new.data[leaf.path][name]
+            if "seed" in x.dims:  # Each of the 100 steps rounds a float32.
+                np.testing.assert_allclose(found[:, :4], x, rtol=0, atol=100 * 2**-23, err_msg=name)
+    assert rlfa.solve(STORED / "prediction" / "config.yaml").config == old.config
+
+
+def test_a_log_gives_the_estimate_of_the_run_that_it_records():
+    found = rlfa.evaluate(STORED / "log.csv", 1)["estimates"]["weighted_is"]["value"]
+    stored = rlfa.load(STORED / "prediction").data["random_walk/weighted_is"].start_estimate
+    assert found == pytest.approx(stored.values[0, 0, -1], rel=1e-12)
