@@ -15,7 +15,7 @@ import xarray
 
 import rlfa
 
-SWEEP = ["a_split", "--set", "methods=[td, tde]", "--set", "seeds=20000", "--set", "steps=50000"]
+SWEEP = ["a_split", "--set", "methods=[td, tde]", "--set", "seeds=60000", "--set", "steps=30000"]
 SIGNALS = signal.SIGKILL, signal.SIGTERM, signal.SIGINT
 
 
@@ -38,7 +38,9 @@ def kill(out: Path, rng: random.Random, late: bool) -> str:
     before, child = progress(), start(out)
     while child.poll() is None and (progress() == before or not progress()):
         time.sleep(0.01)
-    time.sleep(rng.uniform(0, 0.6))
+    time.sleep(rng.uniform(0, 0.3))
+    if child.poll() is not None:
+        sys.exit("the sweep ended before it could be killed; give it more seeds")
     child.send_signal(sent := rng.choice(SIGNALS))
     return f"{sent.name}: status {child.wait()}, {len([*out.glob('blocks/*.npz')])} blocks stored"
 

@@ -19,6 +19,7 @@ from rlfa.dispatch.local import Local
 from rlfa.dispatch.parts import Part, Shard, check_shard, costs, parts_of
 from rlfa.dispatch.storage import Storage
 from rlfa.errors import InputError
+from rlfa.models.environments import Hosted
 from rlfa.report.comparisons import comparisons
 from rlfa.results import netcdf
 from rlfa.results.directory import (
@@ -26,6 +27,7 @@ from rlfa.results.directory import (
     DATA,
     SUMMARY,
     check_nothing_is_lost,
+    check_room,
     check_space,
     held,
     staged,
@@ -97,7 +99,9 @@ def run(
         with held(directory, alone=not shard), bar:
             if not overwrite:
                 check_nothing_is_lost(directory, groups, study.seeds)
-            storage.find({key for part in parts for key in part.fingerprints}, not overwrite)
+            # A hosted environment's code is in no fingerprint, so `overwrite` must start it afresh.
+            known = (x for x in groups if not (overwrite and isinstance(x.case.problem, Hosted)))
+            storage.find({key for group in known for key in group.fingerprints}, not overwrite)
             for i, part in enumerate(parts):
                 part.plan(storage, shard, turn=i)
             task = bar.add_task("compiling", total=sum(part.updates for part in parts))
@@ -112,6 +116,7 @@ def run(
                 return Results(plain(summary), plain(study.resolved()), directory=directory)
             bar.update(task, description="writing")
             with staged(directory) as stage:
+                check_room(stage / DATA, int(1.05 * size) + 2**17 * len(groups))
                 with netcdf.create(stage / DATA, by_case, solutions, study.seeds) as file:
                     _add_sampled(summary, groups, gather(storage, groups, study.seeds, file), parts)
                 _write(stage, study, plain(summary))

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from rlfa.errors import InputError, blame, unknown
 
+_PREFIX = "rlfa_user_"
+
 LOOSE_MODULES: set[str] = set()
 """The users' files that have been run, and their neighbours. Another machine will lack them."""
 
@@ -55,7 +57,11 @@ def find(reference: Any, directory: Path) -> UserCode:
 
 def _execute(path: Path, source: bytes) -> types.ModuleType:
     """Runs the file as a script's imports would see it: its neighbours can be imported."""
-    module = types.ModuleType(f"rlfa_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    for name in LOOSE_MODULES:  # They may have been edited, or be another folder's.
+        if not name.startswith(_PREFIX):
+            sys.modules.pop(name, None)
+    importlib.invalidate_caches()
+    module = types.ModuleType(_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12])
     module.__file__, sys.modules[module.__name__] = str(path), module
     sys.path.insert(0, str(path.parent))
     before = set(sys.modules)
@@ -63,10 +69,18 @@ def _execute(path: Path, source: bytes) -> types.ModuleType:
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     finally:
         sys.path.remove(str(path.parent))
-    neighbours = (
-        name
-        for name in sys.modules.keys() - before
-        if any((path.parent / f"{name.partition('.')[0]}{end}").exists() for end in (".py", "/"))
-    )
-    LOOSE_MODULES.update([module.__name__, *neighbours])
+        LOOSE_MODULES.update(_neighbours(path.parent, before), [module.__name__])
     return module
+
+
+def _neighbours(folder: Path, before: set[str]) -> list[str]:
+    """The modules that have been imported from `folder` since these were."""
+
+    def is_beside(name: str) -> bool:
+        file = getattr(sys.modules.get(name), "__file__", None) or ""
+        return name not in before and file in (
+            str(folder / f"{name}.py"),
+            str(folder / name / "__init__.py"),
+        )
+
+    return [name for name in list(sys.modules) if is_beside(name.partition(".")[0])]

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from rlfa.dispatch.storage import Storage
-from rlfa.results.netcdf import Group, read_runs, seed_slabs
+from rlfa.results.netcdf import Group, checksum, read_runs, seed_slabs
 from rlfa.results.tally import tally_for
 
 _COPIES = 4096  # of a run that stands for every seed, written at once
@@ -63,9 +63,11 @@ def _stretches(source: np.ndarray, target: np.ndarray) -> Iterator[tuple[slice, 
 
 def _tallied(group: Group, node: h5py.Group) -> list[dict[str, Any]]:
     """From the file, so that no digit depends on which blocks there were."""
-    tally = tally_for(group.job)
+    tally, checksums = tally_for(group.job), []
     for slab in seed_slabs(node):
-        tally.add(read_runs(node, slab, without=("weight_history", "path")))
+        tally.add(runs := read_runs(node, slab))
+        checksums.append(checksum(runs))
+    node.attrs["checksums"] = np.array(checksums, np.uint32)
     for name in tally.curves:
         node[f"mean_{name}"][:] = tally.curve(name)
     return [tally.summary(setting) for setting in range(len(group.fingerprints))]

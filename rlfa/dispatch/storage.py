@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 
 from rlfa.results.directory import DATA
-from rlfa.results.netcdf import method_nodes, read_runs, seed_slabs
+from rlfa.results.netcdf import checksum, method_nodes, read_runs, seed_slabs
 from rlfa.sweep.loop import Arrays
 
 BLOCKS = "blocks"
@@ -73,6 +73,9 @@ class Storage:
             with (unfinished := path.with_suffix(".part")).open("wb") as file:
                 np.savez(file, fingerprints=fingerprints, seeds=seeds, **arrays)
             unfinished.replace(path)
+        except OSError as error:
+            cause = f"cannot store a block in {self._folder}: {error.strerror}; run again to resume"
+            raise OSError(cause) from error
         finally:
             unfinished.unlink(missing_ok=True)
         self.pieces.append(Piece(fingerprints, seeds, functools.partial(_read, path), path))
@@ -115,12 +118,19 @@ class Storage:
             with h5py.File(path, "r") as file:
                 return read_runs(file[name], seeds)
 
-        with h5py.File(path, "r") as file:
+        with h5py.File(path, "r") as file, contextlib.suppress(KeyError):
             for node in method_nodes(file):
-                fingerprints, is_random = [*node["fingerprint"].asstr()], node.attrs["is_random"]
-                for slab in seed_slabs(node) if is_random else [slice(0, 1)]:
-                    seeds = node["seed"][slab if is_random else slice(0, 0)]
+                if not self._wanted.intersection(fingerprints := [*node["fingerprint"].asstr()]):
+                    continue
+                for slab, wanted in zip(seed_slabs(node), node.attrs["checksums"], strict=True):
+                    if checksum(read_runs(node, slab)) != wanted:  # They are sampled again.
+                        continue
+                    seeds = node["seed"][slab]
+                    if not node.attrs["is_random"]:
+                        seeds, slab = seeds[:0], slice(slab.start, slab.start + 1)
                     yield Piece(fingerprints, seeds, functools.partial(read, node.name, slab))
+                    if not seeds.size:
+                        break
 
 
 def _read(path: Path) -> Arrays:

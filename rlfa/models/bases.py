@@ -35,15 +35,19 @@ def tiles(problem: Problem, tiles: Count, tilings: Count = 4) -> sparse.csr_arra
     """
     position = _unit_cube(problem) * tiles
     check_size(position.size * tilings, "the tile code", "tilings")
-    odd = 2 * np.arange(position.shape[1]) + 1
     columns, count = [], 0
-    for tiling in range(tilings):
-        cell = np.floor(position + tiling * odd % tilings / tilings + 1e-9)
+    for shift in tile_shifts(tilings, position.shape[1]):
+        cell = np.floor(position + shift + 1e-9)
         column = np.unique(cell, axis=0, return_inverse=True)[1].ravel()
         columns.append(count + column)
         count += int(column.max()) + 1
     rows = np.tile(np.arange(len(position)), tilings)
     return sparse.csr_array((np.ones(len(rows)), (rows, np.concatenate(columns))))
+
+
+def tile_shifts(tilings: int, dimensions: int) -> np.ndarray:
+    """`[tilings, dimensions]`, in tiles."""
+    return np.outer(np.arange(tilings), 2 * np.arange(dimensions) + 1) % tilings / tilings
 
 
 def fourier(problem: Problem, fourier: Count) -> np.ndarray:

@@ -15,6 +15,7 @@ from scipy import sparse
 
 from rlfa.errors import InputError
 from rlfa.models.arrays import check_size
+from rlfa.models.bases import tile_shifts
 from rlfa.models.environments import Environment
 from rlfa.models.features import MOST_ACTIVE, SparseFeatures, dense
 from rlfa.settings import Settings
@@ -140,8 +141,7 @@ def tiles(environment: Environment, tiles: int, tilings: int = 4) -> TileCode:
     span = _span(environment)
     shape = (tiles + (tilings > 1),) * len(span)  # A shifted grid reaches into one more tile.
     check_size(tilings * math.prod(shape), "the tile code", "tiles")
-    shift = np.outer(np.arange(tilings), 2 * np.arange(len(span)) + 1) % tilings / tilings
-    return TileCode(environment.low, span / tiles, shift, shape)
+    return TileCode(environment.low, span / tiles, tile_shifts(tilings, len(span)), shape)
 
 
 def fourier(environment: Environment, fourier: int) -> Cosines:

@@ -230,7 +230,7 @@ def _footer(run: Entry, directory: object) -> str:
     if run["blocks_reused"]:
         lines.append(f"{run['blocks_reused']:,} stored blocks were reused.")
     if shard := run.get("shard"):
-        lines.append(f"Shard {shard[0]} of {shard[1]} is in {directory}. A plain run gathers them.")
+        lines.append(f"Shard {shard[0]} of {shard[1]} is done. A plain run in {directory} gathers.")
     return "\n".join(lines if shard else [*lines, f"Results are in {directory}"])
 
 

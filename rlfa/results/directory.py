@@ -1,5 +1,6 @@
 """Guards a result directory: files appear whole, and other results are never destroyed."""
 
+import errno
 import json
 import os
 import re
@@ -60,6 +61,20 @@ def check_space(directory: Path, needed: float) -> None:
             "raise record_every, or use fewer seeds or settings"
         )
         raise InputError(cause, source=str(directory))
+
+
+def check_room(path: Path, size: int) -> None:
+    """Raises `OSError` unless a file of this size fits. HDF5 may crash where one does not."""
+    if hasattr(os, "posix_fallocate"):
+        try:
+            with path.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+                cause = f"no room for {path.name}: {error.strerror}; run again to resume"
+                raise OSError(cause) from error
+        finally:
+            path.unlink(missing_ok=True)
 
 
 def check_nothing_is_lost(directory: Path, groups: list[Group], seeds: np.ndarray) -> None:

@@ -1,10 +1,12 @@
 """`results.nc`: a group for each problem and method, filled block by block."""
 
+import functools
 import hashlib
 import itertools
 import json
 import math
 import re
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -179,9 +181,13 @@ def seed_slabs(node: h5py.Group) -> list[slice]:
     return [slice(first, first + size) for first in range(0, seeds, size)]
 
 
-def read_runs(node: h5py.Group, seeds: slice, without: tuple[str, ...] = ()) -> dict[str, Any]:
-    found = {name: x[:, seeds] for name, x in _of_runs(node).items() if name not in without}
+def read_runs(node: h5py.Group, seeds: slice) -> dict[str, Any]:
+    found = {name: x[:, seeds] for name, x in _of_runs(node).items()}
     return {name: x != 0 if _DTYPES.get(name) == "i1" else x for name, x in found.items()}
+
+
+def checksum(runs: dict[str, Any]) -> int:
+    return functools.reduce(lambda total, x: zlib.crc32(x, total), runs.values(), 0)
 
 
 def _of_runs(node: h5py.Group) -> dict[str, h5py.Dataset]:

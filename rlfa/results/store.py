@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import h5py
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -115,6 +116,8 @@ def load(directory: str | os.PathLike[str]) -> Results:
 def open_data(path: Path) -> "xarray.DataTree":
     import xarray
 
+    with h5py.File(path, "r") as file:  # Where this fails, h5netcdf would print a traceback too.
+        file.attrs["rlfa_format"]
     return xarray.open_datatree(path, engine="h5netcdf")
 
 

@@ -2,12 +2,14 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 
 import distributed
+import h5py
 import numpy as np
 import pytest
 import xarray
@@ -149,6 +151,22 @@ def test_an_edited_rule_reuses_no_block(config, tmp_path):
     assert results.summary["run"]["blocks_reused"] == 0
     assert not results.data.leaves[0].weights.any()
     assert blocks(tmp_path) == stale  # They are another config's, and are not lost.
+
+
+def test_a_file_beside_the_rule_is_read_afresh(config, tmp_path, unbroken):
+    for name in ("study.yaml", "mine.py"):
+        (tmp_path / name).write_bytes((config.parent / name).read_bytes())
+    (tmp_path / "neighbour.py").write_text("SCALE = 0")
+    results = rlfa.run(tmp_path / "study.yaml", tmp_path / "out", report=False)
+    assert unbroken.data.leaves[0].weights.any()
+    assert not results.data.leaves[0].weights.any()
+
+
+def test_damaged_results_are_sampled_again(run, check, unbroken, tmp_path):
+    shutil.copytree(unbroken.directory, tmp_path / "out")
+    with h5py.File(tmp_path / "out" / "results.nc", "r+") as file:
+        file["a_split/Mine/ve"][0, 0, -1] = 0
+    assert check(run())["blocks_run"] > 0
 
 
 def test_a_run_that_stands_for_every_seed_is_not_repeated_for_more(tmp_path):
