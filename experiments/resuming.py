@@ -46,6 +46,7 @@ def kill(out: Path, rng: random.Random, late: bool) -> str:
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
         unbroken, killed, shards, extended = (Path(folder, name) for name in "abcd")
