@@ -16,6 +16,7 @@ from rlfa.problems.gym_environments import as_vector, for_control
 SEEDS, STEPS = [7, 2, 40], 1000
 ZERO, WAIT, COUNT = 10, 5, 6  # the first observation, and the two actions
 DISCOUNT = 0.5
+Q_LEARNING = {"name": "q_learning", "step_size": 1 / 64, "epsilon": 0.5}
 
 
 class Counter(gymnasium.Env):
@@ -53,32 +54,35 @@ def counter():
 
 
 @pytest.fixture(scope="module")
-def results(counter, tmp_path_factory):
-    replaying = {"name": "dqn", "replay": 5, "batch_size": 1, "warmup": 0, "target_period": 0}
+def run(counter, tmp_path_factory):
     config = {
         "task": "control",
         "problem": {"gymnasium": counter, "discount": DISCOUNT},
-        "methods": [
-            {"name": "q_learning", "step_size": 1 / 64, "epsilon": 0.5},
-            replaying | {"step_size": 1, "epsilon": 1},
-        ],
         "seeds": SEEDS,
         "steps": STEPS,
         "record_every": STEPS // 4,
         "precision": "float64",
     }
-    Counter.seeded.clear()
-    results = rlfa.run(config, tmp_path_factory.mktemp("counter") / "out", report=False)
-    with results.data:
-        yield results
+    out = tmp_path_factory.mktemp("counter") / "out"
+    return lambda *methods: rlfa.run(config | {"methods": [*methods]}, out, report=False)
 
 
 @pytest.fixture(scope="module")
-def logs(results):
-    """What each seed's environment saw of Q-learning, the first method to run."""
+def logs(run):
+    """What each seed's environment saw of Q-learning. It runs alone, as blocks have no order."""
+    Counter.seeded.clear()
+    run(Q_LEARNING)
     whole = [env for env in Counter.seeded if len(env.log) == STEPS]
-    assert len(whole) == 2 * len(SEEDS)
-    return {env.seed: env.log for env in whole[: len(SEEDS)]}
+    assert len(whole) == len(SEEDS)
+    return {env.seed: env.log for env in whole}
+
+
+@pytest.fixture(scope="module")
+def results(run, logs):
+    replaying = {"name": "dqn", "replay": 5, "batch_size": 1, "warmup": 0, "target_period": 0}
+    results = run(Q_LEARNING, replaying | {"step_size": 1, "epsilon": 1})
+    with results.data:
+        yield results
 
 
 def learned(results, label, seed):
