@@ -3,42 +3,27 @@
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 from rich.console import Console
 from rich.progress import Progress
 
 from rlfa.config.source import ConfigLike, read
 from rlfa.config.study import Study, parse
-from rlfa.dispatch.gathering import gather
-from rlfa.dispatch.local import Local
-from rlfa.dispatch.parts import Part, Shard, check_shard, costs, parts_of
+from rlfa.dispatch.parts import Shard, check_shard, costs, parts_of
+from rlfa.dispatch.runners import open_runner
 from rlfa.dispatch.storage import Storage
-from rlfa.errors import InputError
-from rlfa.models.environments import Hosted
-from rlfa.report.comparisons import comparisons
+from rlfa.publishing import publish
 from rlfa.results import netcdf
-from rlfa.results.directory import (
-    CONFIG,
-    DATA,
-    SUMMARY,
-    check_nothing_is_lost,
-    check_room,
-    check_space,
-    held,
-    staged,
-)
+from rlfa.results.directory import check_nothing_is_lost, check_space, held
 from rlfa.results.expected import add_curves
 from rlfa.results.optima import solve_control
 from rlfa.results.solutions import solve_prediction
 from rlfa.results.solved import Solved
-from rlfa.results.store import Results, load, open_data, write_config
-from rlfa.results.summary import FORMAT, plain, seal, versions
-from rlfa.texts import to_json
+from rlfa.results.store import Results, load
+from rlfa.results.summary import FORMAT, plain, versions
 
 
 def solve(config: ConfigLike, *, overrides: Sequence[str] = ()) -> Results:
@@ -91,7 +76,7 @@ def run(
     console = Console(stderr=True)
     bar = Progress(console=console, transient=True, disable=not (progress and console.is_terminal))
 
-    with _runner(device, scheduler) as runner:
+    with open_runner(device, scheduler) as runner:
         with source.locating():
             parts = parts_of(study, by_case, runner.hardware)
         storage, size = Storage(directory), sum(group.bytes(len(study.seeds)) for group in groups)
@@ -99,50 +84,31 @@ def run(
         with held(directory, alone=not shard), bar:
             if not overwrite:
                 check_nothing_is_lost(directory, groups, study.seeds)
-            # A hosted environment's code is in no fingerprint, so `overwrite` must start it afresh.
-            known = (x for x in groups if not (overwrite and isinstance(x.case.problem, Hosted)))
-            storage.find({key for group in known for key in group.fingerprints}, not overwrite)
+            storage.find({key for group in groups for key in group.fingerprints}, not overwrite)
             for i, part in enumerate(parts):
                 part.plan(storage, shard, turn=i)
+
             task = bar.add_task("compiling", total=sum(part.updates for part in parts))
             with runner.preparing(parts):
                 solutions = [] if shard else _solve(study)
             bar.update(task, description="sampling")
             seconds = runner.run(parts, storage, lambda updates: bar.advance(task, updates))
             about = {"device": runner.hardware.platform, "versions": versions()}
-            about |= costs(parts, seconds) | ({"shard": shard} if shard else {})
-            summary = {"format": FORMAT, "run": about, "problems": [x.entry for x in solutions]}
+            about |= costs(parts, seconds)
             if shard:
+                summary = {"format": FORMAT, "run": about | {"shard": shard}, "problems": []}
                 return Results(plain(summary), plain(study.resolved()), directory=directory)
+
             bar.update(task, description="writing")
-            with staged(directory) as stage:
-                check_room(stage / DATA, int(1.05 * size) + 2**17 * len(groups))
-                with netcdf.create(stage / DATA, by_case, solutions, study.seeds) as file:
-                    _add_sampled(summary, groups, gather(storage, groups, study.seeds, file), parts)
-                _write(stage, study, plain(summary))
+            publish(study, by_case, solutions, parts, storage, about)
             storage.clear(study.seeds, everything=overwrite)
             results = dataclasses.replace(load(directory), _cases=study.cases)
             if report:  # The results are in place, whatever becomes of it.
                 from rlfa.report import files  # Matplotlib is slow to import.
 
                 bar.update(task, description="drawing")
-                files.write([results], comparisons([results]), directory)
+                files.write([results], directory)
     return results
-
-
-@contextmanager
-def _runner(device: str | None, scheduler: Any) -> Iterator[Any]:
-    if scheduler is None:
-        yield Local(device)
-        return
-    try:
-        from rlfa.dispatch.cluster import connected
-    except ImportError as error:
-        raise InputError(
-            "needs Dask: install rlfa with its extra [cluster]", "scheduler"
-        ) from error
-    with connected(scheduler, device) as cluster:
-        yield cluster
 
 
 def _name(groups: list[netcdf.Group]) -> str:
@@ -157,32 +123,3 @@ def _solve(study: Study) -> list[Solved]:
         for case, solved in zip(study.cases, solutions, strict=True):
             add_curves(study, case, solved)
     return solutions
-
-
-def _add_sampled(
-    summary: dict[str, Any],
-    groups: list[netcdf.Group],
-    sampled: list[list[dict[str, Any]]],
-    parts: list[Part],
-) -> None:
-    """The time of the whole run is shared out by how long each method's blocks took."""
-    results = (result for problem in summary["problems"] for result in problem["results"])
-    wall = summary["run"]["sample_seconds"] / (sum(part.seconds for part in parts) or 1)
-    for group, entries in zip(groups, sampled, strict=True):
-        own = [part for part in parts if part.group is group]
-        spent = costs(own, wall * sum(part.seconds for part in own))
-        speed = spent["updates"] / spent["sample_seconds"] if spent["updates"] else None
-        for entry in entries:
-            entry.update(updates_per_second=speed, compile_seconds=spent["compile_seconds"])
-            next(results).update(group=group.path, sampled=entry)
-
-
-def _write(stage: Path, study: Study, summary: dict[str, Any]) -> None:
-    """Adds the statistics to the summary, and writes it."""
-    write_config(config := plain(study.resolved()), stage / CONFIG)
-    with open_data(stage / DATA) as data:
-        for comparison in comparisons([Results(summary, config, data, stage)]):
-            comparison.problem.setdefault("statistics", []).append(plain(comparison.statistics()))
-    (stage / SUMMARY).write_text(to_json(summary) + "\n", encoding="utf-8")
-    with h5py.File(stage / DATA, "r+") as file:
-        file.attrs["summary"] = seal(summary)

@@ -98,14 +98,8 @@ def _parse(entry: Any, inherited: dict[str, Any], directory: Path, task: str) ->
     if len(heads) != 1:
         raise InputError("needs exactly one of the keys 'name', 'loss' and 'rule'")
     (head,) = heads
-    if isinstance(
-        instance := entry.get("rule"), Rule
-    ):  # Its own settings stand unless the entry's do.
-        fields = (field.name for field in dataclasses.fields(instance) if field.init)  # type: ignore[arg-type]
-        own = {name.removesuffix("_"): getattr(instance, name) for name in fields}
-        for key in (key for key, value in own.items() if getattr(value, "ndim", 0)):
-            raise InputError("is an array; a vector setting must be a tuple of floats", key)
-        entry = {"rule": type(instance)} | own | {k: v for k, v in entry.items() if k != "rule"}
+    if isinstance(entry.get("rule"), Rule):
+        entry = _spelled_out(entry)
     with under(head):
         kind = {"name": _built_in, "loss": _loss, "rule": _rule}[head](entry[head], directory, task)
     common = _COMMON | (agents.SETTINGS if task == "control" else {})
@@ -133,6 +127,16 @@ def _parse(entry: Any, inherited: dict[str, Any], directory: Path, task: str) ->
     if task == "control":
         agents.check_used(given, [setting.identity["agent"] for setting in settings])
     return Method(kind.name, label, settings, given | {head: kind.reference}, kind.source)
+
+
+def _spelled_out(entry: dict[str, Any]) -> dict[str, Any]:
+    """With a rule's class in place of an instance, whose settings stand unless the entry's do."""
+    instance = entry["rule"]
+    fields = (field.name for field in dataclasses.fields(instance) if field.init)
+    own = {name.removesuffix("_"): getattr(instance, name) for name in fields}
+    for key in (key for key, value in own.items() if getattr(value, "ndim", 0)):
+        raise InputError("is an array; a vector setting must be a tuple of floats", key)
+    return {"rule": None} | own | entry | {"rule": type(instance)}
 
 
 def _setting(kind: _Kind, common: Mapping[str, Any], values: dict[str, Any]) -> Setting:

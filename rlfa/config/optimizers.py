@@ -12,6 +12,7 @@ from rlfa.config.arguments import Signature, checked, named, product, swept
 from rlfa.errors import InputError, under, unknown
 from rlfa.sweep.optimizers import Optimizer, Schedule, power_decay
 
+_DECAYS = ("b1", "b2")  # of running averages
 _TYPES = {"count": Literal["steps", "visits"], "power": Annotated[float, pydantic.Field(ge=0)]}
 
 
@@ -41,7 +42,15 @@ def amounts(name: str, value: Any, most: float | None = None) -> list[Any]:
 
 def optimizers(value: Any) -> list[dict[str, Any]]:
     """Each optimiser that `optimizer` sweeps over."""
-    return swept("optimizer", value, lambda x: _expand(named(x, "optimiser"), "name", _optimizer))
+
+    def expand(item: Any) -> list[dict[str, Any]]:
+        found = _expand(named(item, "optimiser"), "name", _optimizer)
+        for key, x in (pair for optimizer in found for pair in optimizer.items()):
+            if key in _DECAYS and isinstance(x, int | float) and not 0 <= x < 1:
+                raise InputError(f"{x:g} is not from 0 to below 1", key)
+        return found
+
+    return swept("optimizer", value, expand)
 
 
 def build(step_size: Any, optimizer: dict[str, Any]) -> Optimizer:

@@ -25,12 +25,7 @@ from rlfa.problems.gym_environments import for_control
 
 MAX_PROBLEMS = 1000
 
-_TABLES = (
-    "transitions",
-    "start",
-    "gymnasium",
-    "log",
-)  # keys that are the problem, not options of it
+_TABLES = ("transitions", "start", "gymnasium", "log")  # They are the problem, not options of it.
 _DEFINING = (
     *("probability", "next_state", "reward", "discount", "ends", "start", "behavior", "target"),
     *("initial_weights", "interest"),

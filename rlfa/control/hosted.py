@@ -69,7 +69,8 @@ class HostedSweep(Sweep):
         with self._context(device):
             for _ in self._advances(device, *inputs, np.array([[0, 1]])):
                 pass
-        self.compile_seconds += time.perf_counter() - began
+        self.preparation.is_fast = False
+        self.preparation.compile_seconds += time.perf_counter() - began
 
     def _advances(
         self, device: Any, learners: Any, seeds: Seeds, calls: np.ndarray

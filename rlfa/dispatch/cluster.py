@@ -14,12 +14,12 @@ import cloudpickle
 import distributed
 
 from rlfa.config.user_code import LOOSE_MODULES
-from rlfa.dispatch.parts import Part, Preparation, make_sweep
+from rlfa.dispatch.parts import Part, make_sweep
 from rlfa.dispatch.storage import Storage
 from rlfa.errors import InputError, blame
 from rlfa.results.summary import engine, versions
 from rlfa.runtime import configure
-from rlfa.sweep.blocks import Block, Sweep
+from rlfa.sweep.blocks import Block, Preparation, Sweep
 from rlfa.sweep.hardware import Hardware, find_devices
 from rlfa.sweep.loop import Arrays
 
@@ -42,7 +42,7 @@ def connected(scheduler: Any, device: str | None) -> Iterator["Cluster"]:
 
 
 class Cluster:
-    """It has the methods of `Local`. A block whose worker is lost goes to another."""
+    """A block whose worker is lost goes to another."""
 
     def __init__(self, client: Any, device: str | None) -> None:
         self._client = client
@@ -70,7 +70,7 @@ class Cluster:
                 if not pending:
                     return time.perf_counter() - began
                 part, block = pending.pop(future := next(finished))
-                arrays, seconds, part.preparation = future.result()
+                arrays, seconds, part.sweep.preparation = future.result()
                 part.save(storage, block, arrays)
                 part.seconds += seconds
                 progress(len(block.settings) * len(block.seeds) * part.sweep.job.options.steps)
@@ -123,7 +123,7 @@ def _sample(job: bytes, clients_engine: str, *block: Any) -> tuple[Arrays, float
         sweep, device = _prepared(job)
     began = time.perf_counter()
     arrays = sweep.run(Block(*block), device, lambda updates: None)
-    return arrays, time.perf_counter() - began, Preparation.of(sweep)
+    return arrays, time.perf_counter() - began, sweep.preparation
 
 
 @functools.lru_cache(maxsize=8)

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from typing import Any
 
-from rlfa.dispatch.parts import Part, Preparation
+from rlfa.dispatch.parts import Part
 from rlfa.dispatch.storage import Storage
 from rlfa.runtime import cores
 from rlfa.sweep.blocks import Block
@@ -32,11 +32,8 @@ class Local:
             yield
             for future in compiled:
                 future.result()
-        for part in busy:
-            part.preparation = Preparation.of(part.sweep)
 
     def run(self, parts: list[Part], storage: Storage, progress: Callable[[int], None]) -> float:
-        """Stores each block as it finishes. Returns how long they all took."""
         stop, free = threading.Event(), queue.SimpleQueue[Any]()
         for device in itertools.islice(itertools.cycle(self._devices), self.hardware.workers):
             free.put(device)

@@ -1,6 +1,6 @@
 """Which runs of a study are still to be sampled, and in which blocks."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,16 +18,6 @@ from rlfa.sweep.loop import Arrays
 Shard = tuple[int, int]
 
 
-class Preparation(NamedTuple):
-    trace_seconds: float = 0
-    compile_seconds: float = 0
-    is_fast: bool = True
-
-    @staticmethod
-    def of(sweep: Sweep) -> "Preparation":
-        return Preparation(sweep.trace_seconds, sweep.compile_seconds, sweep.is_fast)
-
-
 class Part:
     """Those of one method's settings on one problem that share a compilation.
 
@@ -43,7 +33,7 @@ class Part:
         self._seeds = seeds if job.is_random else seeds[:1]  # Then one seed stands for all.
         self.sweep = make_sweep(job, len(self._seeds), hardware)
         self.blocks: list[Block] = []
-        self.reused, self.seconds, self.preparation = 0, 0.0, Preparation()
+        self.reused, self.seconds = 0, 0.0
 
     @property
     def updates(self) -> int:
@@ -95,12 +85,13 @@ def _share(shape: tuple[int, ...], shard: Shard, turn: int) -> np.ndarray:
 
 
 def costs(parts: list[Part], seconds: float) -> dict[str, Any]:
+    preparations = [part.sweep.preparation for part in parts]
     return {
-        "fast_path": all(part.preparation.is_fast for part in parts),
+        "fast_path": all(x.is_fast for x in preparations),
         "updates": sum(part.updates for part in parts),
         "sample_seconds": seconds,
-        "trace_seconds": sum(part.preparation.trace_seconds for part in parts),
-        "compile_seconds": sum(part.preparation.compile_seconds for part in parts),
+        "trace_seconds": sum(x.trace_seconds for x in preparations),
+        "compile_seconds": sum(x.compile_seconds for x in preparations),
         "blocks_run": sum(len(part.blocks) for part in parts),
         "blocks_reused": sum(part.reused for part in parts),
     }

@@ -33,10 +33,11 @@ class Piece(NamedTuple):
 
 class Storage:
     def __init__(self, directory: Path) -> None:
-        self._directory, self._folder = directory, directory / BLOCKS
+        self.directory, self._folder = directory, directory / BLOCKS
         self.pieces: list[Piece] = []
         self._seeds: dict[str, list[np.ndarray]] = collections.defaultdict(list)
         self._wanted: set[str] = set()
+        self._abandoned = self._files("*.part")  # or else renamed long before `clear`
 
     def bytes(self) -> int:
         total = 0
@@ -82,7 +83,7 @@ class Storage:
 
     def clear(self, seeds: np.ndarray, everything: bool) -> None:
         """Once results with these seeds are in place, removes the blocks that add nothing."""
-        spent = [*self._files("*.part"), *(self._files() if everything else ())]
+        spent = [*self._abandoned, *(self._files() if everything else ())]
         for piece in self.pieces:
             is_within = (
                 self._wanted.issuperset(piece.fingerprints) and np.isin(piece.seeds, seeds).all()
@@ -111,7 +112,7 @@ class Storage:
         return Piece(fingerprints, seeds, functools.partial(_read, path), path)
 
     def _in_results(self) -> Iterator[Piece]:
-        if not (path := self._directory / DATA).exists():
+        if not (path := self.directory / DATA).exists():
             return
 
         def read(name: str, seeds: slice) -> Arrays:

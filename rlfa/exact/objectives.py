@@ -85,9 +85,8 @@ def projection_of(problem: Any) -> np.ndarray | None:
 def is_table(problem: Problem) -> bool:
     """Whether each state has one feature, and has it alone."""
     rows, columns = problem.features.nonzero()
-    return np.array_equal(rows, np.arange(len(problem.weighting))) and len(set(columns)) == len(
-        rows
-    )
+    states = len(problem.weighting)
+    return np.array_equal(rows, np.arange(states)) and len(set(columns)) == states
 
 
 def errors(problem: Problem, values: ArrayLike) -> dict[str, float]:

@@ -62,3 +62,4 @@ class Hosted(Environment):
     """An environment that Gymnasium itself steps."""
 
     options: str  # for `gymnasium.make`, as JSON
+    source: str  # a digest of its code

@@ -1,8 +1,12 @@
 """Control problems from any Gymnasium environment with discrete actions."""
 
 import functools
+import hashlib
 import json
+import sys
+import uuid
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -68,7 +72,23 @@ def _hosted(name: str, options: Mapping[str, Any], discount: float, env: Any) ->
         text = json.dumps(options, sort_keys=True)
     except TypeError as error:
         raise InputError(f"must be plain numbers, texts and lists: {error}", "options") from error
-    return Hosted(name, discount, int(env.action_space.n), low, high, features, text)
+    return Hosted(name, discount, int(env.action_space.n), low, high, features, text, _source(env))
+
+
+def _source(env: Any) -> str:
+    """A digest of the files that define it and its wrappers. Code without a file never matches."""
+    import gymnasium
+
+    kinds, maker = [*type(env).__mro__], env.spec.entry_point
+    while isinstance(env, gymnasium.Wrapper):
+        kinds += type(env := env.env).__mro__
+    modules = {x.__module__ for x in kinds}
+    modules.add(maker.partition(":")[0] if isinstance(maker, str) else maker.__module__)
+    content = hashlib.sha256()
+    for name in sorted(x for x in modules if x.partition(".")[0] not in sys.stdlib_module_names):
+        path = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        content.update(path.read_bytes() if path.is_file() else uuid.uuid4().bytes)
+    return content.hexdigest()
 
 
 def conventions(environment: Hosted) -> tuple[Callable[[Any], np.ndarray], int]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlfa import stats
-from rlfa.report.measures import Measure, slabs
+from rlfa.report.measures import Measure, over_episodes, slabs
 from rlfa.report.names import Entry, swept_settings
 from rlfa.report.styles import Style
 from rlfa.results.frames import flattened
@@ -79,13 +79,13 @@ class Contender:
         """Of a curve, over `data`'s seeds. A return's is over their episodes."""
         if self.data.sizes["seed"] == self.group.sizes["seed"]:
             return self.data[f"mean_{variable}"].values
-        total = count = np.zeros(len(self.steps))
+        means, counts = [], []
         for part in slabs(self.data):
             x = part[variable].values
             weight = part["episodes"].values if variable == "online_return" else np.ones_like(x)
-            total = total + (np.where(weight, x, 0) * weight).sum(axis=0, dtype=float)
-            count = count + weight.sum(axis=0, dtype=float)
-        return total / np.where(count, count, np.nan)
+            means.append(over_episodes(x, weight, axis=0))
+            counts.append(weight.sum(axis=0, dtype=float))
+        return over_episodes(np.array(means), np.array(counts), axis=0)
 
     def runs(self, variable: str) -> np.ndarray:
         return self.data[variable][:SHOWN_SEEDS].values

@@ -47,18 +47,19 @@ def write_report(
                 cause = f"{SUMMARY} was edited, or is not that of {DATA}; run its config again"
                 raise InputError(cause, source=str(source.directory))
         with held(destination):
-            write(sources, comparisons(sources), destination)
+            write(sources, destination)
     return destination / REPORT
 
 
-def write(sources: Sequence[Results], found: Sequence[Comparison], directory: Path) -> None:
+def write(sources: Sequence[Results], directory: Path) -> None:
     with staged(directory) as stage:
-        _write(sources, found, stage)
+        _write(sources, stage)
 
 
-def _write(sources: Sequence[Results], found: Sequence[Comparison], folder: Path) -> None:
+def _write(sources: Sequence[Results], folder: Path) -> None:
     for name in (FIGURES, TABLES):
         (folder / name).mkdir()
+    found = comparisons(sources)
     parts = [_part(x, folder, pictured=i < _MOST_PICTURED) for i, x in enumerate(found)]
     runs = [
         {"name": name, "config": (x.directory / CONFIG).read_text(encoding="utf-8")}  # type: ignore[operator]

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlfa.report.names import Entry, is_estimator
-
-_SLAB = 2**22  # numbers that are read at once
+from rlfa.results import netcdf
 
 
 class Measure(NamedTuple):
@@ -47,9 +46,9 @@ def measure_of(problem: Entry, results: list[Entry]) -> Measure:
 
 def slabs(group: Any) -> Iterator[Any]:
     """`group`, a few seeds at a time."""
-    size = 2 * max(1, _SLAB // (2 * group.sizes.get("setting", 1) * group.sizes["step"]))
-    for first in range(0, group.sizes["seed"], size):
-        yield group.isel(seed=slice(first, first + size))
+    seeds = group.sizes["seed"]
+    numbers = group.sizes.get("setting", 1) * seeds * group.sizes["step"]
+    return (group.isel(seed=part) for part in netcdf.slabs(seeds, numbers))
 
 
 def over_episodes(means: np.ndarray, episodes: np.ndarray, axis: int) -> np.ndarray:

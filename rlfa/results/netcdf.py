@@ -77,7 +77,8 @@ def groups(study: Study) -> list[list[Group]]:
             facts = (common | job.options._asdict() | s.identity for s in method.settings)
             identities = [json.dumps(plain(x), sort_keys=True) for x in facts]
             numbers = (jax.tree.leaves(setting.learner) for setting in method.settings)
-            whole = zip(identities, numbers, itertools.repeat((method.source, engine())))
+            code = method.source, getattr(case.problem, "source", ""), engine()
+            whole = zip(identities, numbers, itertools.repeat(code))
             fingerprints = [hashlib.sha256(repr(x).encode()).hexdigest()[:32] for x in whole]
             row.append(Group(f"{parent}/{name}", case, method, job, identities, fingerprints))
         found.append(row)
@@ -86,15 +87,9 @@ def groups(study: Study) -> list[list[Group]]:
 
 def _names(texts: list[str]) -> list[str]:
     """Names that are safe for a group and for a file."""
-    return distinct(
-        [
-            re.sub(r"^\W+|[^\w.=+-]+", "_", text[:60], flags=re.ASCII).replace(
-                "minimum_", "minimum-"
-            )
-            for text in texts
-        ],
-        (*_AXES, *_OF_PROBLEM, *_OF_PLANE),
-    )
+    safe = (re.sub(r"^\W+|[^\w.=+-]+", "_", text[:60], flags=re.ASCII) for text in texts)
+    names = [name.replace("minimum_", "minimum-") for name in safe]
+    return distinct(names, (*_AXES, *_OF_PROBLEM, *_OF_PLANE))
 
 
 def create(
@@ -110,9 +105,7 @@ def create(
                 _add_all(node, exact)
             _add_all(node.parent, solved.of_problem)
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-    access.set_sieve_buf_size(
-        0
-    )  # With a sieve, HDF5 reads what lies around each row that it writes.
+    access.set_sieve_buf_size(0)  # With one, HDF5 reads around each row that it writes.
     return h5py.File(h5py.h5f.open(bytes(path), h5py.h5f.ACC_RDWR, access))
 
 
@@ -176,7 +169,11 @@ def method_nodes(file: h5py.File) -> list[h5py.Group]:
 
 def seed_slabs(node: h5py.Group) -> list[slice]:
     """The seeds of a method's group, in parts that are small enough to read at once."""
-    seeds, numbers = len(node["seed"]), sum(x.size for x in _of_runs(node).values())
+    return slabs(len(node["seed"]), sum(x.size for x in _of_runs(node).values()))
+
+
+def slabs(seeds: int, numbers: int) -> list[slice]:
+    """Parts of the seeds, which have so many numbers in all, that are small enough to read."""
     size = max(1, _SLAB * seeds // numbers)
     return [slice(first, first + size) for first in range(0, seeds, size)]
 

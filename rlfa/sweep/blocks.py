@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import itertools
 import math
 import threading
@@ -27,6 +28,15 @@ class Block(NamedTuple):
     seeds: np.ndarray
 
 
+@dataclasses.dataclass
+class Preparation:
+    """What it took to make a sweep's programs, and how they came out."""
+
+    trace_seconds: float = 0
+    compile_seconds: float = 0
+    is_fast: bool = True  # whether the loop took its best form for a CPU
+
+
 class _Program(NamedTuple):
     loop: Any
     start: Any
@@ -37,9 +47,6 @@ class Sweep:
     """One problem and one structure of rule, laid out for so many seeds.
 
     Making one checks it. `trace` and then `compile` prepare it for a device.
-
-    Attributes:
-        is_fast: Once compiled, whether the loop took its best form for a CPU.
     """
 
     def __init__(self, job: Job, seeds: int, hardware: Hardware) -> None:
@@ -47,8 +54,7 @@ class Sweep:
         self._loop, self._layout = job.plan(seeds, hardware)
         self._calls, self._recorded = _calls(job.options.recordings(), self._layout.stride)
         self._programs: dict[Any, _Program] = {}
-        self.is_fast, self._runs_alone = False, False
-        self.trace_seconds = self.compile_seconds = 0.0
+        self.preparation, self._runs_alone = Preparation(), False
 
     def blocks(self, wanted: np.ndarray, seeds: np.ndarray) -> list[Block]:
         """Blocks that hold just the `wanted` runs, a mask of `[settings, seeds]`."""
@@ -72,7 +78,7 @@ class Sweep:
             start = jax.jit(start_tiles).lower(*inputs)
             advance = jax.jit(advance_tiles).lower(*inputs, start.out_info, self._calls[0])
         self._programs[device] = _Program(loop, start, advance)
-        self.trace_seconds += time.perf_counter() - began
+        self.preparation.trace_seconds += time.perf_counter() - began
 
     def compile(self, device: Any) -> None:
         began, (loop, *lowered) = time.perf_counter(), self._programs[device]
@@ -80,12 +86,13 @@ class Sweep:
         options = (CPU_MATRIX_OPTIONS if matrices else CPU_COMPILER_OPTIONS) if on_cpu else None
         with self._context(device):
             self._programs[device] = _Program(loop, *(x.compile(options) for x in lowered))
-        self.compile_seconds += time.perf_counter() - began
+        self.preparation.compile_seconds += time.perf_counter() - began
         text = self._programs[device].advance.as_text() or ""
         one_kernel = any(
             "xla_cpu_small_call" in x and f"/{LEARNING}/" in x for x in text.splitlines()
         )
-        self.is_fast, self._runs_alone = one_kernel or (on_cpu and matrices), must_run_alone(text)
+        self.preparation.is_fast = one_kernel or (on_cpu and matrices)
+        self._runs_alone = must_run_alone(text)
 
     def run(self, block: Block, device: Any, progress: Callable[[int], None]) -> Arrays:
         """The job's variables, each `[settings, seeds, ...]`. Several threads may call it at once.
@@ -94,7 +101,7 @@ class Sweep:
             progress: Called often, with the updates since its last call. It may raise to stop.
         """
         pieces, advances = [], self._advances(device, *self._inputs(block), self._calls)
-        with self._context(device), _ALONE if self._runs_alone else contextlib.nullcontext():
+        with self._context(device):
             for stops, recorded, advanced in zip(
                 self._calls, self._recorded, advances, strict=True
             ):
@@ -116,6 +123,7 @@ class Sweep:
             jax.enable_x64(self.job.options.precision == "float64"),
             jax.default_device(device),
             jax.default_matmul_precision("highest"),  # A GPU would round float32 to TF32.
+            _ALONE if self._runs_alone else contextlib.nullcontext(),
         ):
             yield
 

@@ -117,9 +117,9 @@ class PredictionLoop(Loop):
     def _direction(self, learner: Learner, *args: PyTree) -> tuple[PyTree, PyTree]:
         def update(learner: Learner, weights: PyTree, target: Any, trace: PyTree, t: Any) -> PyTree:
             direction, trace = learner.direction(self.approximator.value, weights, target, trace, t)
-            return direction, restarted(
-                learner.rule, weights, trace, t
-            ) if self.truncates else trace
+            if self.truncates:
+                trace = restarted(learner.rule, weights, trace, t)
+            return direction, trace
 
         return lanewise(update)(learner, *args)
 

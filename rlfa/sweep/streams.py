@@ -118,9 +118,8 @@ class Independent(_Drawn):
             return update(weights, trace, drawn)
         visit, share = summing(update, weights), jnp.asarray(1 / self.batch_size)
         zero = jax.tree.map(jnp.zeros_like, weights)
-        return jax.lax.scan(lambda total, t: (visit(total, share, None, t)[0], None), zero, drawn)[
-            0
-        ], trace
+        mean, _ = jax.lax.scan(lambda total, t: visit(total, share, None, t), zero, drawn)
+        return mean, trace
 
 
 class Expected(Stream):

@@ -1,6 +1,7 @@
 """Environments that Gymnasium steps, through its vector API."""
 
 import contextlib
+import sys
 from typing import ClassVar
 
 import gymnasium
@@ -206,3 +207,33 @@ def test_continuous_actions_are_refused():
     config = {"task": "control", "problem": {"gymnasium": "Pendulum-v1"}, "methods": ["dqn"]}
     with pytest.raises(rlfa.InputError, match=r"problem\.gymnasium: Pendulum-v1 .*not continuous"):
         rlfa.solve(config)
+
+
+def test_an_edited_environment_reuses_no_run(tmp_path, monkeypatch):
+    code = """
+import gymnasium
+
+class Paying(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, dict()
+
+    def step(self, action):
+        return 1, {}, True, False, dict()
+"""
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = gymnasium.envs.registration.EnvSpec("Paying-v0", "paying:Paying")
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    config = {"task": "control", "problem": {"gymnasium": spec.id}, "methods": ["sarsa"]}
+
+    def run(reward):
+        (tmp_path / "paying.py").write_text(code.format(reward))
+        sys.modules.pop("paying", None)
+        results = rlfa.run(config | {"seeds": 1, "steps": 10}, tmp_path / "out", report=False)
+        results.data.close()
+        sampled = results.summary["problems"][0]["results"][0]["sampled"]
+        return sampled["online_return"], results.summary["run"]["blocks_reused"]
+
+    assert [run(1), run(1), run(20)] == [(1, 0), (1, 1), (20, 0)]
