@@ -19,6 +19,7 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
+from rlfa.factoring import History, Link
 from rlfa.settings import PyTree
 
 _ELEMENTWISE = frozenset(
@@ -42,7 +43,7 @@ def lanewise(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     def lifted(*args: PyTree) -> PyTree:
         one_run = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-2], x.dtype), args)
         program, result = jax.make_jaxpr(function, return_shape=True)(*one_run)
-        leaves = _evaluate(program, jax.tree.leaves(args))
+        leaves = _evaluate(program, jax.tree.leaves(args), History())
         return jax.tree.unflatten(jax.tree.structure(result), leaves)
 
     return lifted
@@ -64,42 +65,61 @@ def stored(x: Array) -> Array:
     XLA fuses cheap operations into their readers, even where that repeats them many times. It does
     not do so with a sum, and LLVM later removes this one.
     """
-    first = jnp.arange(2).reshape(2, *[1] * x.ndim) == 0
+    first = jax.lax.broadcasted_iota(np.int32, (2, *x.shape), 0) == 0
     return jnp.where(first, x, 0).sum(axis=0, dtype=x.dtype)
 
 
 def matvec(matrix: Any, vector: Any) -> Any:
     """`matrix @ vector` for NumPy or JAX arrays that are in lanes."""
-    if (
-        matrix.shape[-2:] != (1, 1)
-        or matrix.size <= _SMALL_MATRIX
-        or isinstance(vector, np.ndarray)
-    ):
+    if isinstance(vector, np.ndarray):
         return (matrix * vector).sum(axis=1)
+    if matrix.shape[-2:] != (1, 1) or matrix.size <= _SMALL_MATRIX:
+        return (matrix * _once(vector, matrix.shape[:2])).sum(axis=1)
     return jnp.tensordot(matrix[..., 0, 0], vector, axes=1, precision="highest")
 
 
-def _evaluate(program: Any, args: Sequence[Array]) -> list[Array]:
+def _evaluate(program: Any, args: Sequence[Array], history: History) -> list[Array]:
     jaxpr = program.jaxpr
     inputs = [*shared(list(program.consts)), *args]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
 
     def read(atom: Any) -> Array:
-        if isinstance(atom, core.Literal):
-            return shared(jnp.asarray(atom.val, getattr(atom.aval, "dtype", None)))
-        return values[atom]
+        if not isinstance(atom, core.Literal):
+            return values[atom]
+        x = shared(jnp.asarray(atom.val, getattr(atom.aval, "dtype", None)))
+        if not np.any(atom.val):
+            history.note_zero(x)
+        return x
 
     for equation in jaxpr.eqns:
-        results = _apply(equation, [read(atom) for atom in equation.invars])
+        name, operands = equation.primitive.name, [read(atom) for atom in equation.invars]
+        adds_gradients = name == "add_any" and equation.outvars[0].aval.shape
+        if name in _CALLS:
+            results = _evaluate(equation.params[_CALLS[name]], operands, history)
+        elif adds_gradients and (chains := history.common_factor(*operands)):
+            results = [_factored(*chains)]
+        elif results := _apply(equation, operands):
+            history.note(results[0], equation, operands)
         values.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def _factored(left: list[Link], right: list[Link]) -> Array:
+    """The number that two chains begin with, times the sum of what they would make of 1."""
+    number = left[0].operands[left[0].position]
+
+    def follow(x: Array, link: Link) -> Array:
+        operands = [x if i == link.position else y for i, y in enumerate(link.operands)]
+        return _apply(link.equation, operands)[0]
+
+    one = jnp.ones((1, 1), number.dtype)
+    rest = functools.reduce(follow, left, one) + functools.reduce(follow, right, one)
+    return _once(number, rest.shape[:-2]) * rest
 
 
 def _apply(equation: Any, args: list[Array]) -> list[Array]:
     """One operation in lanes. Those that need no help to keep their layout go through `vmap`."""
     primitive, params = equation.primitive, equation.params
-    if primitive.name in _CALLS:
-        return _evaluate(params[_CALLS[primitive.name]], args)
     if primitive.name in _ELEMENTWISE:
         args = [_once(x, equation.outvars[0].aval.shape) for x in args]
         return [primitive.bind(*jnp.broadcast_arrays(*args), **params)]

@@ -9,6 +9,7 @@ import platformdirs
 _PROCESS_OPTIONS = (
     f"xla_cpu_small_while_loop_byte_threshold={2**40}",  # A whole loop becomes one kernel.
     "-force-vector-interleave=2",  # Two vectors at a time, so that 32 lanes need no inner loop.
+    "-unroll-full-max-count=16",  # A loop over 32 lanes, once unrolled, would not be vectorised.
 )
 
 # Given to each compilation for a CPU. A loop that holds a library fusion, or an operation that XLA

@@ -84,6 +84,22 @@ def td_direction(w, x, x_next, reward):
     return jax.grad(lambda w: losses.td_loss(w @ x, reward, 0.9, w @ x_next))(w)
 
 
+def tde_direction(w, x, x_next, discount):
+    def loss(w):
+        return losses.tde_loss((w * x).sum(), 1.0, discount * (discount > 0), (w * x_next).sum())
+
+    return jax.grad(loss)(w)
+
+
+def sums_of_gradients(w, x, y):
+    def loss(w):
+        first, second = (w * x).sum(), (w * y).sum()
+        error = jnp.where(first > 0, first, 0) - second / (2 + jnp.tanh(first))
+        return error * error, jnp.sin(first - 3 * second), (first * w).sum() * second
+
+    return [jax.grad(lambda w, i=i: loss(w)[i])(w) for i in range(3)]
+
+
 def network_gradient(kernel, x):
     def value(kernel):
         hidden = nn.Dense(4, use_bias=False).apply({"params": {"kernel": kernel}}, x)
@@ -120,6 +136,8 @@ CASES = {
     "checkpoint": (jax.grad(jax.checkpoint(lambda x, y: jnp.tanh(x * y).sum())), (4,), (4,)),
     "own derivatives": (own_derivatives, (4,), (4,)),
     "td direction": (td_direction, (8,), (8,), (8,), ()),
+    "tde direction": (tde_direction, (8,), (8,), (8,), ()),
+    "sums of gradients": (sums_of_gradients, (4,), (4,), (4,)),
     "network gradient": (network_gradient, (3, 4), (3,)),
 }
 
@@ -157,6 +175,25 @@ def test_a_result_varies_only_along_the_lanes_of_its_arguments(first, second):
         found = jax.jit(lanewise(function))(x, y)
     assert_array_equal(found["own"], 2 * x, strict=True)
     assert_allclose(found["both"], np.arctan2(x, y) + x, rtol=0, atol=1e-12, strict=True)
+
+
+def test_a_full_gradient_is_a_number_times_a_vector_that_the_settings_share():
+    w, x = np.ones((8, *LANES)), np.ones((8, 1, LANES[1]))
+    program = jax.make_jaxpr(lanewise(tde_direction))(w, x, x, x[0])
+    (result,), makers = program.jaxpr.outvars, {e.outvars[0]: e for e in program.eqns}
+    assert makers[result].primitive.name == "mul"
+    assert x.shape in [atom.aval.shape for atom in makers[result].invars]
+
+
+def test_a_gradient_that_is_masked_stays_finite():
+    def direction(w, x, y, ok):
+        def loss(w):
+            return jnp.sqrt(jnp.where(ok, (w * x).sum(), 0) - jnp.where(ok, (w * y).sum(), 0))
+
+        return jax.grad(loss)(w)
+
+    x = shared(np.ones(4))
+    assert not jax.jit(lanewise(direction))(x, x, x, shared(False)).any()
 
 
 def test_arguments_and_results_may_be_trees():

@@ -69,7 +69,8 @@ class Objectives(Settings):
 def projection_of(problem: Any) -> np.ndarray | None:
     """The `[rank, states, 1, 1]` matrix that takes Bellman errors to a vector whose square is PBE.
 
-    It is None for a table, where PBE is BE, and NaN for features too many to factorise.
+    It is None if the features can give any values, as then PBE is BE; and NaN if they are too many
+    to factorise.
     """
     if is_table(problem):
         return None
@@ -77,6 +78,8 @@ def projection_of(problem: Any) -> np.ndarray | None:
         _check_dense(problem)
     except UnavailableError:
         return np.full((1, len(problem.weighting), 1, 1), np.nan)
+    if feature_span(problem).shape[1] == np.count_nonzero(problem.weighting):
+        return None
     root = np.sqrt(problem.weighting)[:, None]
     basis = np.linalg.qr(root * (problem.features @ feature_span(problem))).Q
     return (root * basis).T[..., None, None]

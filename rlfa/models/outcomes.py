@@ -15,7 +15,10 @@ from rlfa.rule import Transition
 from rlfa.settings import Fixed, Settings
 
 FEW_ROWS = 16
-"""Up to this many rows, `select` is faster than `lookup`."""
+"""Up to this many rows of vectors, `select` is faster than a gather."""
+
+FEW_ENTRIES = 64
+"""The same for a table of numbers, if the indices fill a CPU's vectors."""
 
 
 class Outcomes(Settings):
@@ -117,9 +120,15 @@ def observed(transition: Transition, observe: Callable[[Array], Array]) -> Trans
 
 def lookup(table: Array, index: Array) -> Array:
     """`table.ravel()[index]`, for indices known to be in range."""
-    if table.size == 1:
-        return jnp.broadcast_to(table.reshape(()), index.shape)
+    in_vectors = index.ndim > 0 and index.shape[-1] >= 16
+    if table.size <= (FEW_ENTRIES if in_vectors else 1):
+        return _selected(table, index)
     return jnp.ravel(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.jit  # It is then traced once for each shape.
+def _selected(table: Array, index: Array) -> Array:
+    return select(list(table.ravel()), index)
 
 
 def select(rows: list[Array], index: Array | int) -> Array:
@@ -128,6 +137,7 @@ def select(rows: list[Array], index: Array | int) -> Array:
     while len(rows) > 1:
         pairs = zip(rows[::2], rows[1::2], strict=False)
         unpaired = rows[len(rows) // 2 * 2 :]
-        rows = [jnp.where(index & bit, odd, even) for even, odd in pairs] + unpaired
+        is_odd = index & bit != 0
+        rows = [jnp.where(is_odd, odd, even) for even, odd in pairs] + unpaired
         bit *= 2
     return jnp.broadcast_to(rows[0], jnp.broadcast_shapes(rows[0].shape, jnp.shape(index)))

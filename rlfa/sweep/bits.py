@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from rlfa.lanes import stored
-from rlfa.models.outcomes import FEW_ROWS, lookup, select
+from rlfa.models.outcomes import FEW_ENTRIES, FEW_ROWS, lookup, select
 from rlfa.settings import Settings
 
 MAX_SEED = 2**32 - 1
@@ -76,7 +76,7 @@ class Choice(Settings):
         """The index, in the flattened table, of the entry that `random_bits` chooses in `row`."""
         rows, remaining = self.last_bits.shape
         index = row * remaining + jnp.zeros_like(random_bits, jnp.int32)
-        if rows <= FEW_ROWS and self.last_bits.size <= 4 * FEW_ROWS:  # Compare with every entry.
+        if rows <= FEW_ROWS and self.last_bits.size <= FEW_ENTRIES:  # Compare with every entry.
             ends = (select(list(column), row) for column in self.last_bits.T[:-1])
             return stored(sum((random_bits > end for end in ends), index))
         while remaining > 1:

@@ -54,7 +54,7 @@ def choose_layout(shape: Shape, hardware: Hardware) -> Layout:
     step_work = tile_runs * shape.work
     all_tiles = _count(shape.seeds, seeds)
     most_tiles = min(work // (step_work * shape.steps), most_runs // tile_runs)
-    tiles = _even(all_tiles, min(most_tiles, all_tiles // (4 * workers)))
+    tiles = _even(all_tiles, min(most_tiles, all_tiles // (8 * workers)))
 
     ahead = 2**17 if on_cpu else budget  # features drawn ahead: on a CPU, half of a core's cache
     chunk = _even(shape.record_every, min(256, ahead // (shape.reads * seeds)))

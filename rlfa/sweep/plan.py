@@ -64,7 +64,7 @@ class PredictionJob(Job):
         for (tile, lane), seed in np.ndenumerate(np.asarray(tiled.numbers)):
             problem = self.problem.for_seed(seed)
             if (rows := projection_of(problem)) is None:
-                rows = np.diag(np.sqrt(problem.weighting))[..., None, None]
+                rows = np.diag(np.sqrt(problem.weighting))[problem.weighting > 0, :, None, None]
             table[tile, ..., 0, lane] = problem.features
             projection[tile, : len(rows), :, 0, lane] = rows[..., 0, 0]
         return cast(Seeds(tiled.numbers, table, projection), self.options.precision)
