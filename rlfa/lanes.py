@@ -29,7 +29,6 @@ _ELEMENTWISE = frozenset(
 )
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _PIECE, _MOST_PIECES = 16, 8
-_SMALL_MATRIX = 256  # Below this a call to a matrix library costs more than it saves.
 
 
 def lanewise(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -59,6 +58,19 @@ def spread(tree: PyTree, lanes: tuple[int, ...]) -> PyTree:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-2], *lanes)), tree)
 
 
+def widened(step: Callable[[PyTree], PyTree], carry: PyTree) -> PyTree:
+    """`carry`, spread along just those lanes in which repeating `step` will make it differ."""
+
+    def wider(x: Array, after: Any) -> Array:
+        return spread(x, jnp.broadcast_shapes(x.shape[-2:], after.shape[-2:]))
+
+    while jax.tree.leaves(carry):
+        before, carry = carry, jax.tree.map(wider, carry, jax.eval_shape(step, carry))
+        if all(jax.tree.leaves(jax.tree.map(lambda x, y: x.shape == y.shape, before, carry))):
+            break
+    return carry
+
+
 def stored(x: Array) -> Array:
     """`x`, written to memory and not worked out again by each operation that reads it.
 
@@ -73,9 +85,31 @@ def matvec(matrix: Any, vector: Any) -> Any:
     """`matrix @ vector` for NumPy or JAX arrays that are in lanes."""
     if isinstance(vector, np.ndarray):
         return (matrix * vector).sum(axis=1)
-    if matrix.shape[-2:] != (1, 1) or matrix.size <= _SMALL_MATRIX:
+    if len(vector) <= _PIECE:
         return (matrix * _once(vector, matrix.shape[:2])).sum(axis=1)
+    if matrix.shape[-2:] == vector.shape[-2:] == (1, 1):
+        return _at_once(matrix, vector)
+    return jax.lax.platform_dependent(matrix, vector, cpu=_in_pieces, default=_at_once)
+
+
+def _at_once(matrix: Array, vector: Array) -> Array:
+    if matrix.shape[-2:] != (1, 1):
+        return (matrix * vector).sum(axis=1)
     return jnp.tensordot(matrix[..., 0, 0], vector, axes=1, precision="highest")
+
+
+def _in_pieces(matrix: Array, vector: Array) -> Array:
+    """Within one kernel, XLA would multiply matrices a number at a time, and not by the lanes."""
+    pieces, rest = divmod(len(vector), _PIECE)
+
+    def add(i: Array, total: Array) -> Array:
+        columns, rows = (
+            jax.lax.dynamic_slice_in_dim(x, rest + i * _PIECE, _PIECE, axis)
+            for x, axis in ((matrix, 1), (vector, 0))
+        )
+        return total + (columns * rows).sum(axis=1)
+
+    return jax.lax.fori_loop(0, pieces, add, (matrix[:, :rest] * vector[:rest]).sum(axis=1))
 
 
 def _evaluate(program: Any, args: Sequence[Array], history: History) -> list[Array]:

@@ -7,7 +7,7 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rlfa import losses
-from rlfa.lanes import lanewise, shared, spread
+from rlfa.lanes import lanewise, matvec, shared, spread
 
 LANES = (2, 3)
 LAYOUTS = [(2, 1), (1, 3), (2, 3), (1, 1)]
@@ -224,3 +224,15 @@ def test_shared_and_spread_put_a_copy_in_each_lane():
     copies = spread(tree, LANES)
     assert copies["scalar"].tolist() == [[2, 2, 2]] * 2
     assert copies["vector"].tolist() == [[[i, i, i]] * 2 for i in range(4)]
+
+
+@pytest.mark.parametrize("columns", [3, 32, 53])
+@pytest.mark.parametrize("lanes", [((1, 1), (1, 1)), ((1, 1), (2, 3)), ((1, 3), (2, 3))], ids=str)
+def test_matvec_is_a_matrix_product_in_each_lane(columns, lanes):
+    rng = np.random.default_rng(3)
+    matrix, vector = (
+        rng.integers(-9, 10, size=shape).astype(np.float32)
+        for shape in ((5, columns, *lanes[0]), (columns, *lanes[1]))
+    )
+    expected = np.einsum("ij...,j...->i...", matrix, vector)
+    assert_array_equal(jax.jit(matvec)(matrix, vector), expected)

@@ -15,7 +15,7 @@ from rlfa.errors import UnavailableError
 from rlfa.exact.expectation import Expectation, summing
 from rlfa.exact.objectives import check_solvable, check_weights, feature_span
 from rlfa.exact.probes import exactly, is_affine_in_trace, works_through_values
-from rlfa.lanes import lanewise, shared, spread
+from rlfa.lanes import lanewise, shared, spread, widened
 from rlfa.models.approximators import linear_value
 from rlfa.models.features import DenseFeatures, SparseFeatures
 from rlfa.models.log import truncates
@@ -179,14 +179,9 @@ def _settle(
 
     Returns them and the number of rounds that it took, or -1.
     """
-    leaves = jax.tree.leaves(traces)
-    if not leaves:
+    if not jax.tree.leaves(traces):
         return traces, jnp.array(0)
-    for _ in leaves:  # A trace gets a lane for each set of weights only if it depends on them.
-        shapes = jax.eval_shape(functools.partial(expectation.first_trace, visit, zero), traces)
-        traces = jax.tree.map(
-            lambda x, y: spread(x, jnp.broadcast_shapes(x.shape[-2:], y.shape[-2:])), traces, shapes
-        )
+    traces = widened(functools.partial(expectation.first_trace, visit, zero), traces)
     numbers = len(expectation.picks) * sum(x[0].size + 16 for x in jax.tree.leaves(traces))
     most = max(1, min(_TRACE_WORK // numbers, 2_000_000))
 

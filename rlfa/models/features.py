@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from rlfa.lanes import matvec, shared
+from rlfa.lanes import matvec, shared, stored
 from rlfa.models.outcomes import FEW_ROWS, lookup, select
 from rlfa.rule import Transition
 from rlfa.settings import PyTree, Settings
@@ -35,10 +35,12 @@ class DenseFeatures(Settings):
         states, count, _, seeds = self.table.shape
         if state.shape[-1] == 1:
             return self.table[state[..., 0, 0]]
-        state = state[..., None, :, :]
         if states <= FEW_ROWS:
-            return select(list(self.table), state)
-        feature = state * count + jnp.arange(count)[:, None, None]
+            return select(list(self.table), state[..., None, :, :])
+        if seeds == 1:  # Whole rows are quicker to fetch than single numbers.
+            rows = self.table[..., 0, 0].at[state].get(mode="promise_in_bounds")
+            return jnp.moveaxis(stored(rows), -1, -3)
+        feature = state[..., None, :, :] * count + jnp.arange(count)[:, None, None]
         return lookup(self.table, feature * seeds + jnp.arange(seeds))
 
     def values(self, params: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from rlfa.exact.objectives import ERRORS, Objectives
-from rlfa.lanes import lanewise, matvec, spread
+from rlfa.lanes import lanewise, matvec, spread, widened
 from rlfa.models.approximators import Linear, Network
 from rlfa.models.features import DenseFeatures
 from rlfa.models.outcomes import observed
@@ -56,8 +56,12 @@ class PredictionLoop(Loop):
 
         def group(learner: Learner) -> Run:
             weights, trace, *others = lanewise(Learner.init)(learner, params)
-            run = Run(weights, self.stream.carried(trace), *others, jnp.zeros((1, 1), obs.dtype))  # type: ignore[call-arg]
-            return spread(run, self.lanes)
+            own = weights, self.stream.carried(trace), jnp.zeros((1, 1), obs.dtype)
+            weights, trace, passed = spread(own, self.lanes)
+            # A count of steps is the same for every run, and so are Adam's powers of it.
+            apply = functools.partial(lanewise(Learner.apply), learner, weights)
+            state, target = widened(lambda x: apply(*x, weights)[1:], tuple(others))
+            return Run(weights, trace, state, target, passed)
 
         return Tile(self.stream.start(seeds), self.map_groups(group, learners))
 
@@ -81,7 +85,8 @@ class PredictionLoop(Loop):
                 now = jax.tree.map(
                     lambda x: x[0] if isinstance(x, np.ndarray) else row(x, i), drawn
                 )
-                return spread(step(learner, run, now), self.lanes)
+                after = step(learner, run, now)
+                return jax.tree.map(lambda x, y: jnp.broadcast_to(x, y.shape), after, run)
 
             return self.repeat(count, body, run)
 
