@@ -175,6 +175,7 @@ def list_names() -> None:
 def _working(uses_jax: bool = True) -> Iterator[None]:
     """Sets the process up, and turns an expected failure into a message and an exit status."""
     gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
+    sys.setswitchinterval(0.0005)  # While one thread traces, those that compile wait less for it.
     if uses_jax:
         rlfa.configure()
     try:
