@@ -118,20 +118,16 @@ def limit(rounds: int) -> None:
         )
 
 
-def startup(rounds: int) -> None:
-    """Each run is in a new directory. The cache is empty for the first alone."""
-    heading("a_split", "tracing, s", "compiling, s", "whole command, s", "MB on disk")
+def startup(config: str, *later: str) -> None:
+    """A first run, and one with each of these flags. Each has a new directory, and one cache."""
+    columns = "tracing, s", "compiling, s", "sampling, s", "whole command, s"
+    heading(config, *columns, "MB on disk", "peak MB")
+    keys = "trace_seconds", "compile_seconds", "sample_seconds", "wall", "bytes", "megabytes"
     with tempfile.TemporaryDirectory() as cache:
-        first = [rlfa_run("a_split", "--report", cache=cache)]
-        later = [
-            [rlfa_run("a_split", x, cache=cache) for x in ("--report", "--no-report")]
-            for _ in range(rounds)
-        ]
-    names = "first run", "later runs", "later runs, --no-report"
-    for name, runs in zip(names, (first, *zip(*later, strict=True)), strict=True):
-        keys = "trace_seconds", "compile_seconds", "wall", "bytes"
-        medians = np.median([[run[key] for key in keys] for run in runs], 0) / [1, 1, 1, 1e6]
-        row(name, *(f"{x:.1f}" for x in medians))
+        for i, flag in enumerate(("--report", *later)):
+            run = rlfa_run(config, flag, cache=cache)
+            run["bytes"] /= 1e6
+            row(f"later, {flag}" if i else "first", *(f"{run[key]:.1f}" for key in keys))
 
 
 def check_agreement(name: str, ours: dict[str, Any], other: dict[str, Any]) -> None:
@@ -236,7 +232,7 @@ def row(*cells: str) -> None:
 
 def main() -> None:
     known = [*WORKLOADS, "cliff", "dqn", "memory", "scaling", "sparse", "solve", "study", "logs"]
-    known += ["limit", "cores", "startup", "million"]
+    known += ["heavy", "limit", "cores", "startup", "million"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3, help="pairs of runs for each ratio")
@@ -265,10 +261,14 @@ def main() -> None:
             f"{n:,}": sweep | {"problem": {"name": "random_mdp", "states": n}} for n in (50, 5000)
         }
         costs("states of a table", tables)
+    if "heavy" in parts:
+        grid, process = WORKLOADS["grid"].config(STEPS), {"name": "random_mdp", "states": 200}
+        dense = grid | {"problem": process | {"features": 128}, "seeds": 128}
+        costs("grid", {"with Adam": grid | {"optimizer": "adam"}, "200 x 128 features": dense})
     if "solve" in parts:
         solving()
     if "study" in parts:
-        costs("config", {"collision_study": "collision_study"})
+        startup("collision_study", "--report")
     if "logs" in parts:
         evaluating()
     if "limit" in parts:
@@ -280,7 +280,7 @@ def main() -> None:
             runs = [[rlfa_run(config, cores=n) for n in (2, 1)] for _ in range(arguments.rounds)]
             row(name, ratio(runs, 2))
     if "startup" in parts:
-        startup(arguments.rounds)
+        startup("a_split", *["--report", "--no-report"] * arguments.rounds)
     if "million" in parts:
         costs("a_split, with its report", {"1,000,000 seeds": "a_split"}, "--set", "seeds=1e6")
 
