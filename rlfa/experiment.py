@@ -15,6 +15,7 @@ from rlfa.config.study import Study, parse
 from rlfa.dispatch.parts import Shard, check_shard, costs, parts_of
 from rlfa.dispatch.runners import open_runner
 from rlfa.dispatch.storage import Storage
+from rlfa.models.environments import Hosted
 from rlfa.publishing import publish
 from rlfa.results import netcdf
 from rlfa.results.directory import check_nothing_is_lost, check_space, held
@@ -84,7 +85,9 @@ def run(
         with held(directory, alone=not shard), bar:
             if not overwrite:
                 check_nothing_is_lost(directory, groups, study.seeds)
-            storage.find({key for group in groups for key in group.fingerprints}, not overwrite)
+            # No fingerprint holds all that a hosted environment reads, so `overwrite` redoes it.
+            known = (x for x in groups if not (overwrite and isinstance(x.case.problem, Hosted)))
+            storage.find({key for group in known for key in group.fingerprints}, not overwrite)
             for i, part in enumerate(parts):
                 part.plan(storage, shard, turn=i)
 

@@ -76,19 +76,27 @@ def _hosted(name: str, options: Mapping[str, Any], discount: float, env: Any) ->
 
 
 def _source(env: Any) -> str:
-    """A digest of the files that define it and its wrappers. Code without a file never matches."""
+    """A digest of how it is registered, and of the files that define it and its wrappers."""
     import gymnasium
 
-    kinds, maker = [*type(env).__mro__], env.spec.entry_point
+    spec, makers = env.spec, [*type(env).__mro__]
     while isinstance(env, gymnasium.Wrapper):
-        kinds += type(env := env.env).__mro__
-    modules = {x.__module__ for x in kinds}
-    modules.add(maker.partition(":")[0] if isinstance(maker, str) else maker.__module__)
-    content = hashlib.sha256()
-    for name in sorted(x for x in modules if x.partition(".")[0] not in sys.stdlib_module_names):
-        path = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        content.update(path.read_bytes() if path.is_file() else uuid.uuid4().bytes)
-    return content.hexdigest()
+        makers += type(env := env.env).__mro__
+    is_named = isinstance(spec.entry_point, str)
+    load = gymnasium.envs.registration.load_env_creator
+    makers.append(load(spec.entry_point) if is_named else spec.entry_point)
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        facts = repr([vars(spec) | {"entry_point": None}, *map(_file_of, makers)])
+    return hashlib.sha256(facts.encode()).hexdigest()
+
+
+@functools.cache  # The code that was loaded goes on running after its file is edited.
+def _file_of(maker: Any) -> str:
+    """A digest of it. Code that has no file matches none in another process."""
+    if maker.__module__.partition(".")[0] in sys.stdlib_module_names:
+        return ""
+    path = Path(getattr(sys.modules.get(maker.__module__), "__file__", None) or "")
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else uuid.uuid4().hex
 
 
 def conventions(environment: Hosted) -> tuple[Callable[[Any], np.ndarray], int]:

@@ -216,24 +216,34 @@ import gymnasium
 class Paying(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(2)
 
+    def __init__(self, bonus=0):
+        self.bonus = bonus
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         return 0, dict()
 
     def step(self, action):
-        return 1, {}, True, False, dict()
+        return 1, {} + self.bonus, True, False, dict()
 """
     monkeypatch.syspath_prepend(tmp_path)
     spec = gymnasium.envs.registration.EnvSpec("Paying-v0", "paying:Paying")
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     config = {"task": "control", "problem": {"gymnasium": spec.id}, "methods": ["sarsa"]}
+    config |= {"seeds": 1, "steps": 10}
 
-    def run(reward):
+    def run(reward, reload=True, **options):
         (tmp_path / "paying.py").write_text(code.format(reward))
-        sys.modules.pop("paying", None)
-        results = rlfa.run(config | {"seeds": 1, "steps": 10}, tmp_path / "out", report=False)
+        if reload:
+            sys.modules.pop("paying", None)
+        results = rlfa.run(config, tmp_path / "out", report=False, **options)
         results.data.close()
         sampled = results.summary["problems"][0]["results"][0]["sampled"]
         return sampled["online_return"], results.summary["run"]["blocks_reused"]
 
-    assert [run(1), run(1), run(20)] == [(1, 0), (1, 1), (20, 0)]
+    assert [run(1), run(1), run(20, reload=False), run(20)] == [(1, 0), (1, 1), (1, 1), (20, 0)]
+    spec.kwargs["bonus"] = 3
+    assert run(20) == (23, 0)
+    spec.kwargs["bonus"] = 4
+    rlfa.run(config, tmp_path / "out", shard=(1, 1))
+    assert run(20, overwrite=True) == (24, 0)
