@@ -107,6 +107,9 @@ def _parse(text: bytes | str, name: str, is_name: bool = False) -> tuple[Node | 
         cause = re.sub(r" with value .*", "", error.problem or "", flags=re.DOTALL)
         if error.context and error.context_mark and "duplicate" not in cause:
             cause += f" ({error.context} from line {error.context_mark.line + 1})"
+        content = text if isinstance(text, bytes) else text.encode()
+        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            cause += f"; line {len(content[: at + 1].splitlines())} has a no-break space"
         where = f"{name}, line {error.problem_mark.line + 1}" if error.problem_mark else name
         raise InputError(f"not valid YAML: {cause}", source=where) from error
     except (YAMLError, ValueError, TypeError, RecursionError) as error:

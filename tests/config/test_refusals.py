@@ -30,6 +30,7 @@ FAULTS = {
     "sampling": (BASE + "sampling: idd", "line 3: sampling", "'iid'"),
     "precision": (BASE + "precision: float16", "line 3: precision", "'float64'"),
     "optimiser": (BASE + "optimizer: adamm", "line 3: optimizer", "did you mean 'adam"),
+    "no-break space": (BASE + "seeds:\xa03\nsteps: 4", "line 4", "line 3 has a no-break space"),
     "decay": (BASE + "optimizer: {name: adam, b2: [0.9, 1]}", "line 3: optimizer.b2", "below 1"),
     "its setting": (BASE + "optimizer: {name: adam, b11: 0}", "line 3: optimizer.b11", "'b1'"),
     "schedule": (
