@@ -65,13 +65,14 @@ class Outcomes(Settings):
         )
 
     def compacted(self) -> "Outcomes":
-        """For drawing transitions: a field that is the same everywhere is compiled in."""
+        """For drawing transitions: a field that is the same everywhere is compiled in, and one
+        that is the same in every state keeps one row."""
         fields = {name: getattr(self, name)[self.probability > 0] for name in _DRAWN}
         fields["interest"] = self.interest
         same = {name: x[0].item() for name, x in fields.items() if (x == x[0]).all()}
-        return dataclasses.replace(
-            self, **{name: Fixed(x) if isinstance(x, float) else x for name, x in same.items()}
-        )
+        same = {name: Fixed(x) if isinstance(x, float) else x for name, x in same.items()}
+        tables = {name: without_repeats(getattr(self, name)) for name in (*_DRAWN, "next_state")}
+        return dataclasses.replace(self, **tables | same)
 
     @property
     def width(self) -> int:
@@ -118,8 +119,15 @@ def observed(transition: Transition, observe: Callable[[Array], Array]) -> Trans
     return transition._replace(obs=observe(transition.obs), next_obs=observe(transition.next_obs))
 
 
+def without_repeats(table: np.ndarray) -> np.ndarray:
+    """Only its first row, if all are the same. `lookup` reads the same from it, and sooner."""
+    return table[:1] if (table == table[0]).all() else table
+
+
 def lookup(table: Array, index: Array) -> Array:
-    """`table.ravel()[index]`, for indices known to be in range."""
+    """`table.ravel()[index]`, for indices known to be in range. A single row stands for many."""
+    if table.shape[:-1] == (1,):
+        index = jax.lax.rem(index, jnp.asarray(table.size, index.dtype))
     in_vectors = index.ndim > 0 and index.shape[-1] >= 16
     if table.size <= (FEW_ENTRIES if in_vectors else 1):
         return _selected(table, index)

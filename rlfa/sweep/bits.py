@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from rlfa.lanes import stored
-from rlfa.models.outcomes import FEW_ENTRIES, FEW_ROWS, lookup, select
+from rlfa.models.outcomes import FEW_ENTRIES, FEW_ROWS, lookup, select, without_repeats
 from rlfa.settings import Settings
 
 MAX_SEED = 2**32 - 1
@@ -68,7 +68,7 @@ class Choice(Settings):
 
     @staticmethod
     def of(probability: np.ndarray) -> "Choice":
-        total = probability.cumsum(axis=1)
+        total = without_repeats(probability).cumsum(axis=1)
         ends = np.round(total / total[:, -1:] * 2.0**32)
         return Choice(np.maximum(ends - 1, 0).astype(np.uint32))
 
@@ -76,7 +76,7 @@ class Choice(Settings):
         """The index, in the flattened table, of the entry that `random_bits` chooses in `row`."""
         rows, remaining = self.last_bits.shape
         index = row * remaining + jnp.zeros_like(random_bits, jnp.int32)
-        if rows <= FEW_ROWS and self.last_bits.size <= FEW_ENTRIES:  # Compare with every entry.
+        if rows <= FEW_ROWS and 1 < self.last_bits.size <= FEW_ENTRIES:  # Compare with every entry.
             ends = (select(list(column), row) for column in self.last_bits.T[:-1])
             return stored(sum((random_bits > end for end in ends), index))
         while remaining > 1:

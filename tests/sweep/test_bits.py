@@ -61,3 +61,15 @@ def test_choice_gives_each_entry_its_share_of_the_bits():
     counts = [np.bincount(row, minlength=ROWS.shape[1]) for row in chosen]
     # An interval holds its share of an even grid, to within one point.
     np.testing.assert_allclose(counts, ROWS * points, rtol=0, atol=1)
+
+
+@pytest.mark.parametrize("lanes", [1, 32])
+@pytest.mark.parametrize("width", [1, 7, 100])
+def test_choice_among_identical_rows_is_numpys_search(width, lanes):
+    rng = np.random.default_rng(width)
+    chances = rng.dirichlet(np.ones(width))
+    rows = rng.integers(20, size=(50, lanes), dtype=np.int32)
+    random_bits = rng.integers(2**32, size=rows.shape, dtype=np.uint32)
+    flat = jax.jit(Choice.pick)(Choice.of(np.tile(chances, (20, 1))), rows, random_bits)
+    columns = np.searchsorted(np.round(chances.cumsum() * 2**32), random_bits, side="right")
+    assert np.array_equal(flat, rows * width + columns)
