@@ -79,7 +79,8 @@ def _source(env: Any) -> str:
     """A digest of how it is registered, and of the files that define it and its wrappers."""
     import gymnasium
 
-    spec, makers = env.spec, [*type(env).__mro__]
+    spec = env.spec
+    makers: list[Any] = [*type(env).__mro__]
     while isinstance(env, gymnasium.Wrapper):
         makers += type(env := env.env).__mro__
     is_named = isinstance(spec.entry_point, str)
