@@ -118,7 +118,9 @@ def open_data(path: Path) -> "xarray.DataTree":
 
     with h5py.File(path, "r") as file:  # Where this fails, h5netcdf would print a traceback too.
         file.attrs["rlfa_format"]
-    return xarray.open_datatree(path, engine="h5netcdf")
+    # Under its default lock, xarray reuses a file that is open at this path, even if a later run
+    # has replaced it. h5py has a lock of its own.
+    return xarray.open_datatree(path, engine="h5netcdf", lock=False)
 
 
 def write_config(config: dict[str, Any], path: Path) -> None:

@@ -122,6 +122,14 @@ def test_overwrite_replaces_the_results_and_keeps_other_files(out, rerun):
     assert contents(out / "figures").keys() == figures | {"my.curves.png"}
 
 
+def test_results_that_are_still_open_do_not_stand_in_for_those_that_replace_them(out, rerun):
+    with rlfa.load(out).data as before:
+        assert rerun("--set", "seeds=[5]", "--overwrite", "--no-report").exit_code == 0
+        with rlfa.load(out).data as after:
+            assert [node["seed"].values.tolist() for node in after.leaves] == [[5]]
+        assert [len(node["ve"].values[0]) for node in before.leaves] == [2]
+
+
 def test_no_report_leaves_none_of_an_earlier_one_and_the_command_rebuilds_it(
     first, out, rerun, cli
 ):
