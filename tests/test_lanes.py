@@ -7,7 +7,8 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rlfa import losses
-from rlfa._xla.lanes import MostlyZero, lanewise, matvec, settled_lanes, shared, spread
+from rlfa._xla.carries import settled_lanes
+from rlfa._xla.lanes import MostlyZero, lanewise, matvec, shared, spread
 
 LANES = (2, 3)
 LAYOUTS = [(2, 1), (1, 3), (2, 3), (1, 1)]

@@ -132,13 +132,6 @@ def _starts_with(flag: str) -> bool:
     return True
 
 
-def cores() -> int:
-    """The number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def must_run_alone(program: str) -> bool:
     """Whether only one thread at a time may run a compiled program.
 

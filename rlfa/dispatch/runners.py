@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from jaxlib.xla_client import Device
 
-from rlfa._xla.compiler import cores
+from rlfa._cores import cores
 from rlfa.dispatch.parts import Part
 from rlfa.dispatch.storage import Storage
 from rlfa.engine.blocks import Block

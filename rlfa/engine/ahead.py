@@ -13,9 +13,10 @@ import numpy as np
 from jax import Array
 
 from rlfa._xla.bits import Purpose, keys
+from rlfa._xla.carries import by_setting
 from rlfa._xla.compiler import BRISK, ONE_KERNEL, QUICK, Options
 from rlfa._xla.indexing import part, where_due
-from rlfa._xla.lanes import by_setting, lanewise, spread
+from rlfa._xla.lanes import lanewise, spread
 from rlfa._xla.structs import Arrays, PyTree
 from rlfa.approx.approximator import Approximator, observed
 from rlfa.engine.drawing import Drawer, draw_cohorts, first_positions
@@ -155,7 +156,9 @@ class AheadLoop(Loop):
 
         library = self.layout.matrices
         if t is None:
-            values = approximator.state_values(self._params(learner, run))
+            states = approximator.observe_states(self.stream.states()[:, None, None])
+            each = lanewise(jax.vmap(approximator.at, (None, None, 0)))
+            values = each(learner.rule, run.learner.weights, states)
             return watched(run.passed, jnp.abs(values).max(axis=0))
         return watched(run.passed, lanewise(value, library)(learner.rule, run.learner.weights, t))
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlfa._xla.indexing import part
+from rlfa._xla.indexing import part, with_part
 from rlfa._xla.structs import Struct
 from rlfa.engine.layout import MOST_CHUNK
 from rlfa.engine.loop import repeated
@@ -42,19 +42,20 @@ def draw_cohorts(
     size = drawer.count or max(1, min(drawer.span, MOST_CHUNK, _AT_ONCE // math.prod(shape)))
     room = math.ceil(drawer.span / size) * size + MOST_CHUNK
 
-    def row(seeds: Array, position: Array) -> tuple[Array, Array]:
+    def row(first: Array, drawn: tuple[Array, Array]) -> tuple[Array, Array]:
         def chunk(i: Array, drawn: tuple[Array, Array]) -> tuple[Array, Array]:
             steps = (ends[0] + i * size + jnp.arange(size, dtype=jnp.int32)).astype(jnp.uint32)
-            picks, after = stream.draw(seeds, drawn[1], steps, drawer.unroll)
+            picks, after = stream.draw(own, drawn[1], steps, drawer.unroll)
             picks = jnp.moveaxis(picks.reshape(size, *shape), -2, 0)
+            place = map(jnp.uint32, (first * together, i * size, *[0] * (picks.ndim - 2)))
             last = jnp.minimum(count - i * size, len(after)) - 1
-            return jax.lax.dynamic_update_slice_in_dim(drawn[0], picks, i * size, 1), part(
-                after, last
-            )
+            return jax.lax.dynamic_update_slice(drawn[0], picks, [*place]), part(after, last)
 
-        picks = jnp.zeros((together, room, *stream.picks, lanes), jnp.int32)
-        return repeated(0, -(-count // size), chunk, (picks, position))
+        own, (picks, positions) = part(seeds.reshape(-1, together * lanes), first), drawn
+        picks, position = repeated(0, -(-count // size), chunk, (picks, part(positions, first)))
+        return picks, with_part(positions, position, first)
 
-    rows = (x.reshape(-1, together * lanes) for x in (seeds, positions))
-    picks, positions = jax.lax.map(lambda x: row(*x), tuple(rows))
-    return jax.lax.collapse(picks, 0, 2), positions.reshape(seeds.shape)
+    picks = jnp.zeros((cohorts, room, *stream.picks, lanes), jnp.int32)
+    rows = positions.reshape(-1, together * lanes)
+    picks, positions = repeated(0, len(rows), row, (picks, rows))
+    return picks, positions.reshape(seeds.shape)

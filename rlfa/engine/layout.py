@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import jax
 from jaxlib.xla_client import Device
 
-from rlfa._xla.compiler import cores
+from rlfa._cores import cores
 from rlfa._xla.structs import Struct
 from rlfa.errors import InputError
 

@@ -12,8 +12,9 @@ import optax
 from jax import Array
 
 from rlfa._xla.bits import Purpose, bits
+from rlfa._xla.carries import settled_lanes
 from rlfa._xla.indexing import where_due
-from rlfa._xla.lanes import lanewise, settled_lanes, shared, spread
+from rlfa._xla.lanes import lanewise, shared, spread
 from rlfa._xla.structs import PyTree, Struct, cast
 from rlfa.approx.approximator import Approximator
 from rlfa.errors import InputError, UnavailableError
@@ -50,6 +51,10 @@ class Stream(Struct, abc.ABC):
 
     def transitions(self, picks: Array) -> Transition | None:
         return None
+
+    def states(self) -> Array:
+        """Those that every step reads, if it draws nothing."""
+        raise NotImplementedError
 
     def carried(self, trace: PyTree) -> PyTree:
         """What the loop carries for a rule's trace."""
@@ -175,6 +180,9 @@ class Expected(Stream):
     """Takes the exact mean update at every step, and carries each position's mean trace."""
 
     cases: Cases
+
+    def states(self) -> Array:
+        return self.cases.outcomes.state_at(jnp.arange(len(self.cases.start), dtype=jnp.int32))
 
     def carried(self, trace: PyTree) -> PyTree:
         return self.cases.per_position(trace)

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rlfa._cores import cores
 from rlfa._xla import compiler
-from rlfa._xla.compiler import ONE_KERNEL, cores, in_float64, must_run_alone
-from rlfa._xla.lanes import lanewise, shared, spread, widened
+from rlfa._xla.carries import widened
+from rlfa._xla.compiler import ONE_KERNEL, in_float64, must_run_alone
+from rlfa._xla.lanes import lanewise, shared, spread
 from rlfa._xla.structs import PyTree
 from rlfa.approx.approximator import Approximator
 from rlfa.approx.features import Dense, OneHot

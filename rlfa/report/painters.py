@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rlfa._cores import cores
+
 if TYPE_CHECKING:
     from rlfa.report.comparisons import Comparison
     from rlfa.report.pictures import Pictures
@@ -18,8 +20,7 @@ _MOST = 4
 
 def worth_starting() -> int:
     """How many painters. None where there is one core, or Matplotlib is imported already."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return 0 if "matplotlib" in sys.modules or not cores or cores == 1 else min(cores, _MOST)
+    return 0 if "matplotlib" in sys.modules or cores() == 1 else min(cores(), _MOST)
 
 
 class Painters:
