@@ -38,6 +38,7 @@ class Approximator(Struct, abc.ABC):
     available: AnyArray | None = None
 
     is_linear = False
+    draws_params = False  # whether `init` may give each seed its own
 
     @abc.abstractmethod
     def init(self, key: Array, x: Array) -> PyTree:

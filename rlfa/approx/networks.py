@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # Flax is slow to import.
 class Network(Approximator):
     module: Callable[[], "linen.Module"]  # A function is structure, and is compared by identity.
 
+    draws_params = True
+
     def init(self, key: Array, x: Array) -> PyTree:
         output, variables = self.module().init_with_output(key, x)
         if set(variables) != {"params"} or jnp.size(output) != (self.actions or 1):

@@ -14,6 +14,7 @@ from rlfa.results import netcdf
 from rlfa.results.archive import DATA, Archive
 from rlfa.results.directory import CONFIG, SUMMARY, check_room, staged
 from rlfa.results.limits import Limits
+from rlfa.results.shares import add_shares
 from rlfa.results.store import write_config
 from rlfa.results.summary import FORMAT, plain, seal
 from rlfa.texts import to_json
@@ -34,6 +35,9 @@ def publish(
         check_room(stage / DATA, int(1.05 * size) + 2**17 * len(groups))
         with netcdf.create(stage / DATA, by_case, solutions, study.seeds) as file:
             sampled = gather(storage, groups, study.seeds, file)
+            solved_methods = (method for solved in solutions for method in solved.methods)
+            for group, exact, entries in zip(groups, solved_methods, sampled, strict=True):
+                add_shares(file[group.path], exact, entries)
         results = (result for solved in solutions for result in solved.entry["results"])
         for group, entries in zip(groups, sampled, strict=True):
             speed = _speed(group, parts, run["sample_seconds"])

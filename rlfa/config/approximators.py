@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rlfa.approx import bases, networks
 from rlfa.approx.approximator import Approximator
 from rlfa.approx.bases import Basis, Count
 from rlfa.approx.features import Raw
+from rlfa.approx.functions import Function
 from rlfa.approx.linear import Linear
+from rlfa.approx.pairs import ByPair
+from rlfa.config import user_code
 from rlfa.config.arguments import Signature, product, swept
-from rlfa.errors import InputError, unknown
+from rlfa.errors import InputError, blame, under, unknown
 from rlfa.experience.source import Source
 from rlfa.learning.contract import network_digest
 
@@ -24,13 +30,27 @@ class Approximation(NamedTuple):
 
     def build(self, source: Source, **outputs: Any) -> Approximator:
         make = self.make or partial(Linear, source.initial_weights)
+        if source.by_pair:
+            each = make(features=Raw(source.feature_count // outputs["actions"]))
+            return ByPair(each, features=Raw(source.feature_count), **outputs)
         return make(features=Raw(source.feature_count), **outputs)
 
     def identity(self, approximator: Approximator) -> str:
         """What tells a network from others. Features are a part of the problem's identity."""
         if self.make is None:
             return ""
-        return str(self.shown) if isinstance(self.shown, dict) else network_digest(approximator)
+        is_built_in = isinstance(self.shown, dict) and "mlp" in self.shown
+        with under("function"), blame("the function fails"):
+            return str(self.shown) if is_built_in else network_digest(approximator)
+
+
+def with_whole_paths(entry: Any, directory: Path) -> Any:
+    """`approximator`, with the path of each function's file made absolute."""
+    if isinstance(entry, list):
+        return [with_whole_paths(item, directory) for item in entry]
+    if isinstance(entry, dict) and "function" in entry:
+        return entry | {"function": user_code.located(entry["function"], directory)}
+    return entry
 
 
 def parse_approximators(value: Any) -> list[Approximation]:
@@ -41,12 +61,21 @@ def _mlp(mlp: Sequence[Count]) -> Callable[..., Approximator]:
     return lambda **x: networks.Network(networks.mlp(*mlp, outputs=x.get("actions", 1)), **x)
 
 
+def _function(function: Any, initial_weights: Sequence[float]) -> Callable[..., Approximator]:
+    if not initial_weights:
+        raise InputError("needs at least one weight", "initial_weights")
+    with under("function"):
+        value = partial(user_code.find(function, Path()).value)  # A new object is traced anew.
+    return partial(Function, value, np.array(initial_weights))
+
+
 _KINDS: dict[str, Callable[..., Basis | Callable[..., Approximator]]] = {
     "aggregation": bases.aggregation,
     "tiles": bases.Tiles,
     "fourier": bases.Fourier,
     "random": bases.Random,
     "mlp": _mlp,
+    "function": _function,
 }
 
 
@@ -57,6 +86,10 @@ def _parse(entry: Any) -> list[Approximation]:
     if entry in ("linear", "tabular"):
         return [Approximation(entry, bases.Tabular() if entry == "tabular" else None)]
     if not isinstance(entry, dict) or not entry:
+        if entry == "function":
+            raise InputError(
+                "needs its code, as in {function: mine.py:value, initial_weights: [0]}"
+            )
         if isinstance(entry, str) and entry in _KINDS:
             raise InputError(f"needs a size, as in {{{entry}: {'[32]' if entry == 'mlp' else 4}}}")
         raise unknown("approximator", entry, ["linear", "tabular", *_KINDS])

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from rlfa._xla.bits import check_seeds
 from rlfa.config import steps
+from rlfa.config.approximators import with_whole_paths
 from rlfa.config.arguments import Signature
 from rlfa.config.document import Document
 from rlfa.config.methods import Method, parse_methods
@@ -49,6 +50,7 @@ class Config:
     precision: Literal["float32", "float64"] = "float32"
     exact_curves: bool = False
     task: Literal["prediction", "control"] = "prediction"
+    exact_networks: bool = False
 
 
 @dataclasses.dataclass
@@ -91,7 +93,10 @@ def parse_config(document: Document) -> Config:
     for key, value in document.data.items():
         with under(key):
             values[key] = signature.value(key, value)
-    return Config(**values | {"problem": located(values["problem"], document.directory)})
+    config, directory = Config(**values), document.directory
+    config.problem = located(config.problem, directory)
+    config.approximator = with_whole_paths(config.approximator, directory)
+    return config
 
 
 def parse(document: Document) -> Study:

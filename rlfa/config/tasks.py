@@ -64,6 +64,7 @@ class Task:
         """The fields of an approximator that say which values it gives."""
         if not source.table:
             raise InputError(f"{name} has no table of outcomes, so it needs `task: control`")
+        source.check_state_features()
         return {}
 
     def completed(self, learner: Learner, given: Values, defaults: Values) -> tuple[Any, Values]:

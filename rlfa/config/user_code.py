@@ -55,6 +55,15 @@ def find(reference: Any, directory: Path) -> UserCode:
     return UserCode(getattr(module, name), name, f"{home}:{name}")
 
 
+def located(reference: Any, directory: Path) -> Any:
+    """A reference, or each of a list, with the path of its file made absolute."""
+    if isinstance(reference, list):
+        return [located(item, directory) for item in reference]
+    home, _, name = reference.rpartition(":") if isinstance(reference, str) else ("", "", "")
+    path = (directory / Path(home).expanduser()).resolve()
+    return f"{path}:{name}" if home.endswith(".py") else reference
+
+
 def _execute(path: Path, source: bytes) -> types.ModuleType:
     """Runs the file as a script's imports would see it: its neighbours can be imported."""
     for name in LOOSE_MODULES:  # They may have been edited, or be another folder's.

@@ -24,7 +24,9 @@ class Finite(Tabulated):
     model: Problem
 
     def __init__(self, problem: Problem) -> None:
-        super().__init__(problem.features, problem.weighting, problem.initial_weights)
+        self.by_pair = (matrix := problem.features).ndim == 3
+        matrix = matrix.reshape(len(matrix), -1) if self.by_pair else matrix
+        super().__init__(matrix, problem.weighting, problem.initial_weights)
         self.model, self.states, self.action_names = problem, problem.states, problem.actions
         self.start = self.first_states = problem.start
         self.visits, self.available = problem.visits, problem.available
@@ -72,5 +74,8 @@ class Finite(Tabulated):
         }
 
 
-finite = lru_cache(maxsize=2)(Finite)
-"""For the public functions, which are often called in turn on one problem."""
+@lru_cache(maxsize=2)
+def finite(problem: Problem) -> Finite:
+    """For the public functions of prediction, which are often called in turn on one problem."""
+    (source := Finite(problem)).check_state_features()
+    return source

@@ -47,6 +47,7 @@ class Source(abc.ABC):
     path = ""  # as the summary names it
     single_outcome = ""  # if it cannot redraw a step, its name in that message
     takes_actions = False  # whether it chooses them, in the agent's place
+    by_pair = False  # whether a state's features are those of its actions, one after another
     is_identified = True  # whether `identity` and `code` cover all that it reads
 
     states: tuple[str, ...] | None = None  # their names, if they have any
@@ -85,6 +86,10 @@ class Source(abc.ABC):
                 f"needs independent outcomes from one state, and {self.single_outcome} cannot "
                 "redraw a step; reusing the sample would give another algorithm"
             )
+
+    def check_state_features(self) -> None:
+        if self.by_pair:
+            raise InputError("has features for each action, which need `task: control`")
 
     def about(self) -> dict[str, Any]:
         """What it puts in its entry of the summary."""

@@ -183,7 +183,7 @@ def sparsened(approximator: Approximator, learners: Learner) -> Approximator:
 
 
 def widest_reach(approximator: Approximator, learners: Learner) -> Reach:
-    if not (approximator.is_linear and learners.optimizer.is_plain):
+    if not (isinstance(approximator, Linear) and learners.optimizer.is_plain):
         return "all"
     found = {reach(x, approximator.actions) for x in distinct(learners.bare)} or {"all"}
     return "all" if "all" in found else "visited" if "visited" in found else "own"

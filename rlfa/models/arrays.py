@@ -29,9 +29,10 @@ def _numbers(name: str, values: ArrayLike) -> np.ndarray:
     return array
 
 
-def shaped(name: str, values: ArrayLike, shape: tuple[int | None, ...]) -> np.ndarray:
-    """`values` in float64, with exactly `shape`. None stands for any positive length."""
+def shaped(name: str, values: ArrayLike, *shapes: tuple[int | None, ...]) -> np.ndarray:
+    """`values` in float64, with the one of `shapes` that has its rank. None is any length but 0."""
     array = _numbers(name, values)
+    shape = next((x for x in shapes if len(x) == array.ndim), shapes[0])
     fits = all(n == (m or n) for n, m in zip(array.shape, shape, strict=False))
     if array.ndim != len(shape) or not array.size or not fits:
         wanted = str(shape).replace("None", "any")

@@ -33,7 +33,8 @@ class Problem:
         behavior: `[states, actions]`. By default, uniform over each state's own actions.
         target: `[states, actions]`. By default, the behaviour.
         features: `[states, features]`, dense or a SciPy sparse array; or a function from a seed to
-            that seed's own. By default, a table: one feature for each state.
+            that seed's own. By default, a table: one feature for each state. For control they
+            may be `[states, actions, features]`, so that the actions share their weights.
         initial_weights: `[features]`. By default, zeros.
         weighting: `[states]`, in place of the behaviour's long-run share of steps.
         interest: `[states]`, how much each state's value matters. Where it is 0 the target policy
@@ -97,7 +98,7 @@ class Problem:
         grid = np.arange(count)[:, None] if coordinates is None else coordinates
         self.coordinates = shaped("coordinates", grid, (count, None))
         self._set_features(sparse.eye_array(count) if features is None else features)
-        size = self.features.shape[1]
+        size = self.features.shape[-1]
         weights = np.zeros(size) if initial_weights is None else initial_weights
         self.initial_weights = shaped("initial_weights", weights, (size,))
 
@@ -106,9 +107,14 @@ class Problem:
         other = copy.copy(self)
         other._set_features(features)
         values = self.features @ self.initial_weights
+        if values.ndim > 1:  # A state's value is that of its best action.
+            values = np.where(self.available, values, -np.inf).max(axis=1)
         if values.any() and (self.draw_features or other.draw_features):
             raise InputError("cannot be carried over to or from drawn features", "initial_weights")
-        other.initial_weights = nearest_weights(other.features, values)
+        rows = other.features
+        if rows.ndim == 3:
+            rows, values = rows[self.available], values[self.available.nonzero()[0]]
+        other.initial_weights = nearest_weights(rows, values)
         return other
 
     def for_seed(self, seed: int) -> Self:
@@ -125,7 +131,7 @@ class Problem:
         self.draw_features = features if callable(features) else None
         features, shape = features(0) if callable(features) else features, (len(self.states), None)
         if not sparse.issparse(features):
-            self.features: Any = shaped("features", features, shape)
+            self.features: Any = shaped("features", features, shape, (*self.available.shape, None))
             return
         self.features = sparse.csr_array(features, dtype=np.float64, copy=True)
         self.features.sum_duplicates()

@@ -1,7 +1,7 @@
 """Problems from Gymnasium's environments: from their transition tables, where they have them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from rlfa.experience.gym import GymEnvironment, make
 from rlfa.experience.simulated import Environment
 from rlfa.models.problem import Problem
 from rlfa.problems.classic import IN_JAX, checked_discount
-from rlfa.problems.written import TERMINAL, Policy, Row, from_transitions
+from rlfa.problems.written import TERMINAL, FeatureRows, Policy, Row, from_transitions
 
 
 def from_gymnasium(
@@ -20,7 +20,7 @@ def from_gymnasium(
     discount: float = 0.99,
     behavior: Policy = "uniform",
     target: Policy | None = None,
-    features: Literal["tabular"] | Mapping[str, Sequence[float]] = "tabular",
+    features: FeatureRows = "tabular",
     initial_weights: Sequence[float] | None = None,
     weighting: Mapping[str, float] | None = None,
 ) -> Problem:
@@ -90,7 +90,7 @@ def for_control(
     compiled: bool = True,
     behavior: Policy = "uniform",
     target: Policy | None = None,
-    features: Literal["tabular"] | Mapping[str, Sequence[float]] = "tabular",
+    features: FeatureRows = "tabular",
     initial_weights: Sequence[float] | None = None,
 ) -> Problem | Environment:
     """The environment's table, or else its twin in JAX, or else Gymnasium's own code.

@@ -17,6 +17,8 @@ TERMINAL = "terminal"
 _UNNAMED = "(unnamed)"
 
 Policy = Literal["uniform", "optimal"] | Mapping[str, Mapping[str, float]]
+FeatureRows = Literal["tabular"] | Mapping[str, Sequence[float] | Mapping[str, Sequence[float]]]
+"""A vector for each state or, in control, for each of its actions."""
 
 
 class Row(TypedDict):
@@ -37,7 +39,7 @@ def from_transitions(
     start: Mapping[str, float],
     behavior: Policy = "uniform",
     target: Policy | None = None,
-    features: Literal["tabular"] | Mapping[str, Sequence[float]] = "tabular",
+    features: FeatureRows = "tabular",
     initial_weights: Sequence[float] | None = None,
     weighting: Mapping[str, float] | None = None,
     coordinates: Mapping[str, Sequence[float]] | None = None,
@@ -73,7 +75,7 @@ def from_transitions(
             **process,
             behavior=table("behavior", behavior),
             target=None if target is None else table("target", target),
-            features=None if isinstance(features, str) else _rows("features", features, states),
+            features=_features(features, states, actions, available),
             coordinates=None if coordinates is None else _rows("coordinates", coordinates, states),
             initial_weights=initial_weights,
             weighting=None if weighting is None else _vector("weighting", weighting, states),
@@ -147,6 +149,37 @@ def _policy(
         table[states[state]] = _vector(state, choices, actions, "action")
     if missing := [s for s, i in states.items() if s not in policy and available[i].sum() > 1]:
         raise InputError(f"says nothing of {listing(missing)}, where there is a choice of actions")
+    return table
+
+
+def _features(
+    rows: Any, states: dict[str, int], actions: dict[str, int], available: np.ndarray
+) -> Any:
+    if isinstance(rows, str):
+        return None
+    if not any(isinstance(row, Mapping) for row in rows.values()):
+        return _rows("features", rows, states)
+    _check_names("state", rows, states, "features")
+    vectors = {}
+    for state, i in states.items():
+        own = {action: j for action, j in actions.items() if available[i, j]}
+        if not isinstance(row := rows.get(state, {}), Mapping):
+            if len(own) > 1:
+                cause = "needs a vector for each of its actions, as the other states have"
+                raise InputError(cause, "features", state)
+            row = dict.fromkeys(own, row)
+        with under("features"):
+            _check_names("action", row, own, state)
+        if missing := [action for action in own if action not in row]:
+            raise InputError(f"gives none for {listing(missing)} in {state!r}", "features")
+        vectors |= {(state, action): row[action] for action in own}
+    first, count = next((pair, len(x)) for pair, x in vectors.items())
+    table = np.zeros((*available.shape, count))
+    for (state, action), vector in vectors.items():
+        if len(vector) != count:
+            cause = f"has {len(vector)} features, but {first[1]!r} in {first[0]!r} has {count}"
+            raise InputError(cause, "features", state, action)
+        table[states[state], actions[action]] = vector
     return table
 
 

@@ -25,6 +25,7 @@ from rlfa.learning.products import MAX_ENTRIES
 from rlfa.models.policy_values import action_values
 from rlfa.results.exact_curves import add_curves
 from rlfa.results.limits import NOT_PLAIN, Entry, Limits, OfMethod, Stored
+from rlfa.results.of_functions import add_surveys
 from rlfa.results.planes import geometry
 
 MAX_SOLVED_SEEDS = 2000
@@ -85,6 +86,7 @@ def solve_prediction(study: Study, case: Case, methods: list[Method]) -> Limits:
         limits.append(OfMethod(entries, _variables("exact", "setting", row, by_seed)))
         if study.config.exact_curves:
             add_curves(study.options(case, method), case, method, limits[-1])
+        add_surveys(study, case, method, limits[-1])
     if not reason and source.plane is not None:
         stored |= geometry(source, source.plane, methods, answers, limits)
 

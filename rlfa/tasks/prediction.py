@@ -48,7 +48,7 @@ class PredictionJob(Job[Learner]):
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
-        is_fixed = self.approximator.is_linear and not self.source.draws_features
+        is_fixed = not (self.approximator.draws_params or self.source.draws_features)
         return self.options.sampling != "expected" or not is_fixed
 
     @property
