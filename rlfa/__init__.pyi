@@ -11,6 +11,7 @@ from ._xla.compiler import configure as configure
 from .commands.collecting import collect as collect
 from .commands.running import run as run
 from .commands.running import solve as solve
+from .commands.searching import search as search
 from .errors import InputError as InputError
 from .errors import UnavailableError as UnavailableError
 from .logs.evaluation import evaluate as evaluate

@@ -87,9 +87,7 @@ def _parse(entry: Any) -> list[Approximation]:
         return [Approximation(entry, bases.Tabular() if entry == "tabular" else None)]
     if not isinstance(entry, dict) or not entry:
         if entry == "function":
-            raise InputError(
-                "needs its code, as in {function: mine.py:value, initial_weights: [0]}"
-            )
+            raise InputError("needs code, as in {function: mine.py:value, initial_weights: [0]}")
         if isinstance(entry, str) and entry in _KINDS:
             raise InputError(f"needs a size, as in {{{entry}: {'[32]' if entry == 'mlp' else 4}}}")
         raise unknown("approximator", entry, ["linear", "tabular", *_KINDS])

@@ -23,6 +23,7 @@ PROBLEMS = {
     "collision": Entry("collision", "The Collision task; each seed draws its features"),
     "rooms": Entry("rooms", "Four rooms, with eight goals and a high-variance form"),
     "random_mdp": Entry("random_mdp", "A random process of any size"),
+    "spiral": Entry("spiral", "Three states, on which TD diverges with one nonlinear weight"),
     "infinite_variance": Entry("infinite_variance", "Ordinary importance sampling never settles"),
     "blackjack": Entry("blackjack", "One hand, played at random, to value a policy of sticking"),
     "corridor": Entry("corridor", "Two states, for following control by hand"),

@@ -33,7 +33,11 @@ class Cases(Struct):
     @staticmethod
     def of(source: Tabulated, samples: int, visits: np.ndarray | None = None) -> "Cases":
         """`visits` weights the positions, in place of their long-run shares."""
-        visits, outcomes = source.visits if visits is None else visits, source.outcomes
+        visits = source.visits if visits is None else visits
+        return Cases.among(source.outcomes, samples, source.start, visits)
+
+    @staticmethod
+    def among(outcomes: Outcomes, samples: int, start: np.ndarray, visits: np.ndarray) -> "Cases":
         choices = _choices(outcomes, samples, visits)
         counts = choices**samples
         state = np.repeat(np.arange(len(counts)), counts)
@@ -41,7 +45,7 @@ class Cases(Struct):
         base = choices[state, None]
         picks = state[:, None] * outcomes.width + case[:, None] // base ** np.arange(samples) % base
         probability = visits[state] * outcomes.probability.ravel()[picks].prod(axis=1)
-        return Cases(outcomes, picks.astype(np.int32), probability, source.start, visits)
+        return Cases(outcomes, picks.astype(np.int32), probability, start, visits)
 
     def listed(self) -> tuple[Transition, np.ndarray, np.ndarray]:
         """In NumPy, with the cases last: their transitions, positions, and `following` ones."""

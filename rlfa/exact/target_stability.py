@@ -12,20 +12,28 @@ from rlfa.learning.targets import Target
 def log_radius(
     update: ExpectedUpdate, basis: np.ndarray, target: Target, step_size: float
 ) -> float:
-    """The log of the spectral radius, within `basis`, of the expected steps of one period.
-
-    The weights and their copy are written as matrices, from what both were a step before. The
-    target's own functions move those, as they would move vectors.
-    """
-    rank, period = basis.shape[1], int(target.period or 1)
+    """The log of the spectral radius, within `basis`, of the expected steps of one period."""
+    rank = basis.shape[1]
 
     def joint(points: np.ndarray) -> np.ndarray:
         return update(points[:, :rank] @ basis.T, points[:, rank:] @ basis.T) @ basis
 
     if (parts := affine_parts(joint, 2 * rank, update)) is None:
         raise UnavailableError("with a target copy, only an affine rule's stability is known")
-    own, pull = np.split(step_size * parts[0], 2, axis=1)
     params = np.stack([update.params(column) for column in basis.T], axis=1)
+    return log_radius_of(step_size * parts[0], params, target)
+
+
+def log_radius_of(slopes: np.ndarray, params: np.ndarray, target: Target) -> float:
+    """The same, from the slopes of a step in the weights and then in their copy.
+
+    The weights and their copy are written as matrices, from what both were a step before. The
+    target's own functions move those, as they would move vectors.
+
+    Args:
+        params: The matrix from the weights to those that the value function reads.
+    """
+    (own, pull), rank, period = np.split(slopes, 2, axis=1), len(slopes), int(target.period or 1)
     # Further weights, such as h, have a copy too, which only adds rates of its own if it is unread.
     read = np.vstack([x / np.abs(x).max(initial=1e-300) for x in (params, pull)])
     kept = scipy.linalg.orth(read.T, rcond=1e-8)

@@ -17,6 +17,9 @@ from rlfa.learning.optimizers import Schedule, now
 from rlfa.policies import taken
 from rlfa.rule import Transition, restarted
 
+ACTING = ("next_action", "next_probs", "behavior_prob")
+"""The fields of a transition that depend on the policy that acts."""
+
 
 class Setup(Struct):
     """What all the agents of a sweep share.

@@ -23,6 +23,19 @@ class Exploration(Struct):
         policy = epsilon_greedy if self.kind == "epsilon_greedy" else softmax
         return policy(q, jnp.asarray(now(self.amount, step, visits), q.dtype))
 
+    @property
+    def changes(self) -> bool:
+        return isinstance(self.amount, Schedule)
+
+    def of_table(self, q: np.ndarray, behavior: np.ndarray) -> np.ndarray:
+        """As `probs`, in NumPy, if it never `changes`."""
+        if self.amount is None:
+            return behavior
+        if self.kind == "epsilon_greedy" or self.amount == 0:
+            return epsilon_greedy(q, self.amount)
+        odds = np.exp((q - q.max(axis=-1, keepdims=True)) / self.amount)
+        return odds / odds.sum(axis=-1, keepdims=True)
+
     def check(self, steps: int) -> None:
         """Refuses a schedule that leaves its range within a run."""
         if not isinstance(self.amount, Schedule):

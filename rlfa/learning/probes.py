@@ -84,6 +84,10 @@ def _first_state(rule: Rule, approximator: Approximator, x: Array) -> PyTree:
     return rule.init(approximator.init(jax.random.key(0), x))
 
 
+def has_trace(rule: Rule, approximator: Approximator) -> bool:
+    return bool(jax.tree.leaves(state_shapes(rule, approximator)[1]))
+
+
 def works_with(rule: Rule, approximator: Approximator, **fields: object) -> bool:
     """Whether the rule can be traced with these in place of a transition's own fields."""
 
@@ -100,10 +104,16 @@ def works_with(rule: Rule, approximator: Approximator, **fields: object) -> bool
 
 
 @memoised
-def is_affine_in_trace(learner: Learner, features: int) -> bool:
+def reads(rule: Rule, approximator: Approximator, field: str) -> bool:
+    """Whether the rule needs this field of a transition."""
+    return not works_with(rule, approximator, **{field: object()})
+
+
+@memoised
+def is_affine_in_trace(learner: Learner, features: int, actions: int = 0) -> bool:
     """Whether the mean trace can stand for the trace in an expected update."""
     with in_float64():
-        weights, trace = state_shapes(learner.rule, approximator := linear(features))
+        weights, trace = state_shapes(learner.rule, approximator := linear(features, actions))
         if not all(jnp.issubdtype(x.dtype, jnp.floating) for x in jax.tree.leaves(trace)):
             return False
         weights, one, other = (

@@ -15,6 +15,7 @@ from rlfa.problems.examples import (
 )
 from rlfa.problems.gym_tables import from_gymnasium
 from rlfa.problems.monte_carlo import blackjack, infinite_variance
+from rlfa.problems.nonlinear import spiral, spiral_value
 from rlfa.problems.written import from_transitions
 
 __all__ = [
@@ -36,6 +37,8 @@ __all__ = [
     "random_mdp",
     "random_walk",
     "rooms",
+    "spiral",
+    "spiral_value",
     "two_state",
     "unlearnable_be",
 ]

@@ -18,6 +18,12 @@ class OfMethod(NamedTuple):
     stored: Stored
 
 
+def noted(entry: Entry, *notes: str) -> Entry:
+    """With those of these notes that are not empty, after its own."""
+    text = "; ".join(filter(None, [entry.get("note"), *notes]))
+    return entry | ({"note": text} if text else {})
+
+
 class Limits(NamedTuple):
     """Of one problem."""
 

@@ -1,34 +1,38 @@
 """The exact references of one problem in a study of control."""
 
+import functools
 import math
-from typing import cast
+from collections.abc import Hashable
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from rlfa._xla.compiler import in_float64
+from rlfa._xla.structs import key_of
 from rlfa.config.methods import Method
 from rlfa.config.problems import Case
 from rlfa.config.study import Study
 from rlfa.errors import UnavailableError
+from rlfa.exact.choices import Choices, tried_pairs
+from rlfa.exact.survey import Point
+from rlfa.exact.tables import survey_table
 from rlfa.experience.objectives import ERRORS
+from rlfa.learning import probes
 from rlfa.learning.agent import Agent
 from rlfa.learning.memories import Replay
 from rlfa.metrics.returns import MAX_CURVE_STATES
-from rlfa.models.policy_values import (
-    action_values,
-    can_linger,
-    optimal_values,
-    reachable_states,
-    start_values,
-)
+from rlfa.models.policy_values import optimal_values, reachable_states, start_values
 from rlfa.models.problem import Problem
 from rlfa.policies import epsilon_greedy
-from rlfa.results.limits import NOT_PLAIN, Entry, Limits, OfMethod, Stored
-from rlfa.rules import ExpectedSarsa
+from rlfa.results.limits import NOT_PLAIN, Entry, Limits, OfMethod, Stored, noted
+from rlfa.results.surveys import Solved, check_asked, entry_of, solve_runs, variables
 
 UNKNOWN = dict.fromkeys(ERRORS)
 """The four errors score a prediction, and control has none."""
 
 
+# The matrices are small, and on a busy machine BLAS's threads only wait for each other.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def solve_control(study: Study, case: Case, methods: list[Method]) -> Limits:
     source, problem = case.source, case.source.model
     entry: Entry = {"path": source.path, "actions": source.action_names, "true_action_values": None}
@@ -39,8 +43,18 @@ def solve_control(study: Study, case: Case, methods: list[Method]) -> Limits:
         if any(_first_batch(setting.values) > study.config.steps for setting in method.settings)
     ]
     entry["minima"] = {name: {"values": None, "errors": UNKNOWN} for name in ERRORS}
-    exact = [[_exact(problem, case, setting.learner) for setting in x.settings] for x in methods]
-    of_methods = [OfMethod(row, _of_method(problem, row)) for row in exact]
+    blanks: Entry = {"status": ((), "")}
+    if problem:
+        blanks |= {"rate": ((), np.nan), "flow": ((), "")}
+        blanks["action_values"] = ("state", "action"), np.full(problem.available.shape, np.nan)
+    known, of_methods = dict[Hashable, Solved](), []
+    for method in methods:
+        agents = [setting.learner for setting in method.settings]
+        for agent in (agent for agent in agents if _question(agent) not in known):
+            known[_question(agent)] = _solve(study, case, agent)
+        solved = [known[_question(agent)] for agent in agents]
+        entries = [_exact(problem, *pair) for pair in zip(agents, solved, strict=True)]
+        of_methods.append(OfMethod(entries, variables(solved, blanks)))
     return Limits(entry, _of_problem(problem) if problem else {}, of_methods)
 
 
@@ -49,79 +63,77 @@ def _first_batch(settings: Entry) -> int:
     return every * max(1, math.ceil(settings.get("warmup", 0) / every))
 
 
-def _limit(problem: Problem, agent: Agent) -> tuple[np.ndarray, np.ndarray | None]:
-    """What a table converges to, and the policy that then acts, if that is constant."""
-    kind, amount = agent.exploration.kind, cast(float, agent.exploration.amount)
-    constant = isinstance(amount, int | float)
-    if (learns := vars(type(agent.learner.rule)).get("learns")) is None:
-        raise UnavailableError("no general result says where this rule ends")
-    if (amount == 0) or (kind == "behavior" and not _tries_all(problem)):
-        raise UnavailableError("it does not try every action, so it may end anywhere")
-    if (
-        target := 0 if learns == "greedy" else vars(agent.learner.rule).get("target_epsilon")
-    ) is None:
-        if isinstance(agent.memory, Replay) and not isinstance(agent.learner.rule, ExpectedSarsa):
-            raise UnavailableError("replay mixes the actions of earlier policies")
-        if kind == "softmax":
-            raise UnavailableError("on-policy learning with softmax may have several limits")
-        if not constant and kind != "behavior":
-            raise UnavailableError("it learns a policy whose exploration keeps changing")
-        target = amount
-    q = (
-        action_values(problem, problem.behavior)
-        if target is None
-        else optimal_values(problem, target)
-    )
-    if kind == "behavior":
-        return q, problem.behavior
-    if not constant:
-        return q, None
-    from scipy import special  # Few runs need it.
-
-    return q, special.softmax(q / amount, 1) if kind == "softmax" else epsilon_greedy(q, amount)
+def _question(agent: Agent) -> Hashable:
+    """Many settings, such as step sizes, share their fixed points."""
+    learner = agent.learner
+    step_size = learner.target and learner.optimizer.constant_step
+    replays = isinstance(agent.memory, Replay)
+    return key_of((learner.rule, learner.target, step_size, agent.exploration)), replays
 
 
-def _tries_all(problem: Problem) -> bool:
-    return not (problem.available & (problem.behavior == 0))[reachable_states(problem)].any()
-
-
-def _exact(problem: Problem | None, case: Case, agent: Agent) -> Entry:
-    entry = {"status": "stable", "local": True, "rate": None, "values": None, "errors": UNKNOWN}
+def _solve(study: Study, case: Case, agent: Agent) -> Solved:
+    approximator, problem, exploration = case.approximator, case.source.model, agent.exploration
     try:
         if problem is None:
             raise UnavailableError("exact results need a table of outcomes")
-        has_own_weights = len(set(problem.features.nonzero()[1])) == len(problem.states)
-        if not (case.approximator.is_linear and case.source.features.is_table and has_own_weights):
-            raise UnavailableError("a limit is known only for a table of action values")
-        q, acting = _limit(problem, agent)
-    except UnavailableError as error:
-        return entry | {"status": "unavailable", "reason": str(error)}
-    greedy = epsilon_greedy(q, 0)
-    online = None if acting is None else start_values(problem, acting[None], discounted=False)[0]
-    reached, notes = reachable_states(problem), []
-    if (
-        np.array_equal(q, optimal_values(problem))
-        and can_linger(problem, greedy > 0)[reached].any()
-    ):
-        entry["status"], online = "marginal", None
-        notes.append(
-            "at discount 1 the best actions can go round for ever, so there are many fixed points; "
-            "shown is that of the best policy that ends"
+        check_asked(study, approximator)
+        rule = agent.learner.rule.in_expectation()
+        agent = agent._replace(learner=agent.learner._replace(rule=rule))
+        if isinstance(agent.memory, Replay) and probes.reads(rule, approximator, "next_action"):
+            raise UnavailableError("replay mixes the actions of earlier policies")
+        describe = functools.partial(_fields, problem)
+        if approximator.is_linear and _is_table(case):
+            with in_float64():
+                found = survey_table(problem, agent, approximator)
+            if found and found.main:
+                fields = describe(found.main)
+                return Solved([entry_of(found, [fields], fields)])
+        if exploration.changes:
+            raise UnavailableError("what it learns depends on exploration that keeps changing")
+        choices, visited = (
+            Choices.of(problem, agent, approximator),
+            tried_pairs(problem, exploration),
         )
-    elif agent.exploration.kind == "epsilon_greedy" and online is not None:
-        tied, by_chance = (greedy > 0).sum(axis=1) > 1, (problem.probability > 0).sum(axis=-1) > 1
-        if tied[reached].any() and by_chance[reached].any():
+        is_compared = visited.any(axis=1) if approximator.is_linear else None
+        return solve_runs(study, case, agent.learner, choices, visited, describe, is_compared)
+    except UnavailableError as error:
+        return Solved.unavailable(error)
+
+
+def _is_table(case: Case) -> bool:
+    source = case.source.table
+    assert source
+    has_own_weights = len(set(source.matrix.nonzero()[1])) == len(source.weighting)
+    return source.features.is_table and has_own_weights and not source.by_pair
+
+
+def _fields(problem: Problem, point: Point, *_: object) -> Entry:
+    """Action values that tie for the best, to rounding, count as equal."""
+    q, best = point.values, point.values.max(axis=1)
+    is_greedy = q >= (best - 1e-12 * np.abs(best).max())[:, None]
+    greedy_value = start_values(problem, is_greedy[None])[0]
+    return {"values": best, "action_values": q, "greedy_value": greedy_value}
+
+
+def _exact(problem: Problem | None, agent: Agent, solved: Solved) -> Entry:
+    entry, exploration = solved.entry() | {"errors": UNKNOWN}, agent.exploration
+    if problem is None or (q := entry.get("action_values")) is None or len(solved.runs) > 1:
+        return entry
+    notes, entry["online_return"] = [], None
+    if not exploration.changes and entry["status"] != "marginal":
+        acting = exploration.of_table(q, problem.behavior)
+        entry["online_return"] = start_values(problem, acting[None], discounted=False)[0]
+        tied = (epsilon_greedy(q, 0) > 0).sum(axis=1) > 1
+        by_chance, reached = (problem.probability > 0).sum(axis=-1) > 1, reachable_states(problem)
+        if (
+            exploration.kind == "epsilon_greedy"
+            and tied[reached].any()
+            and by_chance[reached].any()
+        ):
             notes.append("the exact return shares tied actions equally; noisy estimates may not")
-    if not agent.learner.optimizer.is_plain:
-        notes.append(NOT_PLAIN)
-    if notes:
-        entry["note"] = "; ".join(notes)
-    return entry | {
-        "values": q.max(axis=1),
-        "action_values": q,
-        "greedy_value": start_values(problem, greedy[None])[0],
-        "online_return": online,
-    }
+    if isinstance(agent.memory, Replay) and exploration.amount is not None and entry["rate"]:
+        notes.append("the rate takes replay to hold the present policy's experience")
+    return noted(entry, *notes, NOT_PLAIN * (not agent.learner.optimizer.is_plain))
 
 
 def _about_table(problem: Problem) -> Entry:
@@ -139,17 +151,8 @@ def _about_table(problem: Problem) -> Entry:
     }
 
 
-def _of_method(problem: Problem | None, exact: list[Entry]) -> Stored:
-    variables: Stored = {"exact_status": (("setting",), [entry["status"] for entry in exact])}
-    if problem:
-        missing = np.full(problem.available.shape, np.nan)
-        tables = [entry.get("action_values", missing) for entry in exact]
-        variables["exact_action_values"] = ("setting", "state", "action"), tables
-    return variables
-
-
 def _of_problem(problem: Problem) -> Stored:
-    variables: Stored = {
+    stored: Stored = {
         "state": (("state",), problem.states),
         "action": (("action",), problem.actions),
         "true_action_values": (("state", "action"), optimal_values(problem)),
@@ -157,9 +160,9 @@ def _of_problem(problem: Problem) -> Stored:
         "start": (("state",), problem.start),
     }
     if problem.coordinates.shape[1] == 2:
-        variables["position"] = ("state", "dimension"), problem.coordinates
-        variables["heading"] = ("action", "dimension"), _headings(problem)
-    return variables
+        stored["position"] = ("state", "dimension"), problem.coordinates
+        stored["heading"] = ("action", "dimension"), _headings(problem)
+    return stored
 
 
 def _headings(problem: Problem) -> np.ndarray:

@@ -1,1 +1,41 @@
-def add_shares(*args: object) -> None: ...
+"""The share of the seeds that ends at each stable fixed point."""
+
+import h5py
+import numpy as np
+
+from rlfa.results.limits import Entry, OfMethod
+from rlfa.results.netcdf import seed_slabs
+
+
+def radii(values: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """How near a run must end to each point, from their `values` and the initial ones.
+
+    It is half of the way to the nearest other point or, for a lone one, to the start or to 0.
+    """
+    values, first = (x[..., np.isfinite(first)] for x in (values, first))
+    if len(values) == 1:
+        return np.maximum(_distance(values, 0 * first), _distance(values, first)) / 2
+    return np.sort(_distance(values[:, None], values), axis=1)[:, 1] / 2
+
+
+def add_shares(node: h5py.Group, exact: OfMethod, sampled: list[Entry]) -> None:
+    """Gives a setting's `sampled` entry a share for each of its `fixed_points`, if it lists any."""
+    name = "action_values" if "action_values" in node else "values"
+    reached = node.parent["reachable"][:] > 0 if "reachable" in node.parent else True
+    for setting, (entry, runs) in enumerate(zip(exact.entries, sampled, strict=True)):
+        if name not in node or not (points := entry.get("fixed_points")):
+            continue
+        counts = {i: 0 for i, point in enumerate(points) if "radius" in point}
+        for seeds in seed_slabs(node):
+            ends = node[name][setting, seeds][node["diverged"][setting, seeds] == 0]
+            for i in counts:
+                is_scored = (np.isfinite(points[i][name]).T & reached).T
+                distances = _distance(ends[:, is_scored], points[i][name][is_scored])
+                counts[i] += np.count_nonzero(distances <= points[i]["radius"])
+        runs["shares"] = [
+            counts[i] / runs["seeds"] if i in counts else None for i in range(len(points))
+        ]
+
+
+def _distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean((one - other) ** 2, axis=-1))

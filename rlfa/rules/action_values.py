@@ -1,14 +1,10 @@
-"""Rules that learn action values. `value_fn` gives one for each action.
-
-A class's own `learns` says whose action values a table converges to: those of the `greedy` policy,
-or of the `behavior`. It is not inherited, since a subclass may update in another way.
-"""
+"""Rules that learn action values. `value_fn` gives one for each action."""
 
 import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +20,6 @@ from rlfa.rules.traces import times
 
 class ControlRule(Rule):
     task = "control"
-    learns: ClassVar[str]
 
 
 class _Descent(ControlRule):
@@ -50,16 +45,12 @@ def _arguments(value_fn: ValueFn, params: PyTree, t: Transition) -> tuple[Array,
 class QLearning(_Descent):
     """Towards r + discount max Q(s', .). See `losses.q_learning_loss`."""
 
-    learns = "greedy"
-
     def loss(self, value_fn: ValueFn, weights: PyTree, t: Transition) -> Array:
         return losses.q_learning_loss(*_arguments(value_fn, weights, t))
 
 
 class Sarsa(_Descent):
     """Towards r + discount Q(s', a'), where a' is then really taken. See `losses.sarsa_loss`."""
-
-    learns = "behavior"
 
     def loss(self, value_fn: ValueFn, weights: PyTree, t: Transition) -> Array:
         return losses.sarsa_loss(*_arguments(value_fn, weights, t), t.next_action)  # type: ignore[call-arg]
@@ -70,8 +61,6 @@ class ExpectedSarsa(_Descent):
 
     See `losses.expected_sarsa_loss`.
     """
-
-    learns = "behavior"
 
     target_epsilon: float | None = None
     _most = (("target_epsilon", 1),)
@@ -84,8 +73,6 @@ class ExpectedSarsa(_Descent):
 
 class DoubleDQN(_Descent):
     """The weights pick a', and their target copy values it. See `losses.double_q_learning_loss`."""
-
-    learns = "greedy"
 
     def loss(self, value_fn: ValueFn, weights: PyTree, t: Transition) -> Array:
         selector = value_fn(weights, t.next_obs)
@@ -131,8 +118,6 @@ class DoubleQLearning(_Descent):
     They start equal, and the agent acts on their mean.
     """
 
-    learns = "greedy"
-
     def init(self, params: PyTree) -> tuple[Estimates, None]:
         return Estimates(params, params), None
 
@@ -166,7 +151,6 @@ class QRC(TwoSets, ControlRule):
 class MCControl(ControlRule):
     """Towards the return from an episode's first visit to each pair. The trace is that return."""
 
-    learns = "behavior"
     needs = ("backward", "plain_steps")
 
     def init(self, params: PyTree) -> tuple[PyTree, Array]:
@@ -191,7 +175,6 @@ class OffPolicyMCControl(ControlRule):
     that is greedy after that change. The trace is G and W.
     """
 
-    learns = "greedy"
     needs = ("backward", "table", "sums")
 
     def init(self, params: Array) -> tuple[Weighted, PyTree]:
@@ -212,6 +195,10 @@ class OffPolicyMCControl(ControlRule):
         greedy = epsilon_greedy(jnp.where(jnp.arange(len(row)) == t.action, q + change, row), 0)
         rho = taken(greedy, t.action) / t.behavior_prob
         return Weighted(times(change, x), times(weight, x)), (outcome, weight * rho)
+
+
+ON_A_TABLE: dict[type[Rule], Rule] = {MCControl: ExpectedSarsa(), OffPolicyMCControl: QLearning()}
+"""Rules of one step, with the same fixed point on a table. A subclass may well have another."""
 
 
 def _value_and_gradient(value_fn: ValueFn, params: PyTree, t: Transition) -> tuple[Array, PyTree]:

@@ -12,18 +12,21 @@ from rlfa._xla.structs import cast, distinct, size
 from rlfa.approx.linear import SparseLinear
 from rlfa.engine.acting import ActingLoop
 from rlfa.engine.blocks import Sweep
+from rlfa.engine.expecting import ExpectingLoop
 from rlfa.engine.external import ExternalSweep
 from rlfa.engine.job import Job, Options
 from rlfa.engine.layout import Hardware, Layout
-from rlfa.errors import InputError, blame
+from rlfa.errors import InputError, UnavailableError, blame
+from rlfa.exact.choices import Choices
 from rlfa.learning import probes
-from rlfa.learning.agent import Agent, Setup
+from rlfa.learning.agent import ACTING, Agent, Setup
 from rlfa.learning.contract import check_learner, check_needs, rule_digest
 from rlfa.learning.learner import LearnerState, takes_steps
 from rlfa.learning.memories import Replay
 from rlfa.metrics.metric import Kept, Metric, of_weights
 from rlfa.metrics.returns import GreedyValue, OnlineReturn
 from rlfa.metrics.value_errors import ActionValueError, StartEstimate
+from rlfa.models.arrays import MAX_TABLE
 from rlfa.models.policy_values import optimal_values, reachable_states
 
 _EXTERNAL_SEEDS = 64
@@ -44,11 +47,24 @@ class ControlJob(Job[Agent]):
     def multiplies_matrices(self) -> bool:  # type: ignore[override]
         return bool(self.replay) and not self.approximator.is_linear
 
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return not self._is_expected or self.approximator.draws_params
+
+    @property
+    def _is_expected(self) -> bool:
+        return self.options.sampling == "expected"
+
     def check(self) -> None:
         agent, source, learner = self.learners, self.source, self.learners.learner
         check_needs(learner, self.approximator, "table", "backward")
-        if self.options.sampling != "trajectory":
-            raise InputError("in control a run follows its own trajectory", "sampling")
+        if self.options.sampling == "iid":
+            raise InputError("in control it is trajectory or expected, not iid", "sampling")
+        if self._is_expected and (not source.model or self.replay or agent.counts_visits):
+            raise InputError(
+                "`sampling: expected` needs a table of outcomes, and takes no replay and no "
+                "schedule that counts visits"
+            )
         if source.table and source.table.draws_features:
             cause = "control needs features that all seeds share; try `tabular`"
             raise InputError(cause, "approximator")
@@ -61,8 +77,7 @@ class ControlJob(Job[Agent]):
         if backward and (self.replay or learner.rule.samples > 1):
             raise InputError("learns from whole episodes, so it takes no replay and one sample")
         source.check_samples(learner.rule.samples)
-        acting = ("next_action", "next_probs", "behavior_prob")
-        if source.takes_actions and (backward or any(map(self._reads, acting))):
+        if source.takes_actions and (backward or any(map(self._reads, ACTING))):
             raise InputError(
                 "depends on the policy that acts, and in a log that is not the agent's; "
                 "use a rule with a greedy target, such as q_learning"
@@ -89,7 +104,7 @@ class ControlJob(Job[Agent]):
         source, metrics = self.source, list[Metric]()
         if not source.takes_actions:
             metrics.append(OnlineReturn())
-        if "backward" in self.learners.learner.rule.needs:
+        if "backward" in self.learners.learner.rule.needs and not self._is_expected:
             metrics.append(Kept("overflows"))
         if source.table:
             metrics.append(StartEstimate(source.table.first_states[self._scored()]))
@@ -110,7 +125,8 @@ class ControlJob(Job[Agent]):
         if self.replay and jax.tree.leaves(state.trace):
             raise InputError("keeps a trace, so it needs a trajectory, not replay")
         approximator = self.approximator.reading(source.features, None)
-        if not self.replay:
+        choices = self._choices() if self._is_expected else None
+        if not (self.replay or choices):
             approximator = probes.sparsened(approximator, self.learners.learner)
         params, capacity = self.weight_count, min(agent.memory.capacity, options.steps + 1)
         held = size(state) + params + capacity * (2 * source.observed + 8) * samples
@@ -118,6 +134,8 @@ class ControlJob(Job[Agent]):
         work = 64 * approximator.features.active_count if is_sparse else 64 + 4 * params
         if replay := self.replay:
             work *= math.ceil(replay.batch_size / np.min(replay.train_every))
+        if choices:
+            work = work * choices.case_count + choices.work
         pairs = source.table.available.size if source.table else 0
         scoring = pairs * (1 + len(options.recordings()) // 4)  # with each greedy policy
         cost = {"state": held, "reads": 4, "work": work, "scoring": scoring, "kind": "alone"}
@@ -131,10 +149,28 @@ class ControlJob(Job[Agent]):
             approximator, behavior, source.cells, capacity, where_due if layout.on_gpu else when
         )
         shared = layout, self.metrics, source.experience(), setup, self._scored(), samples
-        loop = ActingLoop(
-            *shared, self._reads("next_action"), np.array(options.steps * 9 // 10, "i4")
-        )
+        parts = *shared, self._reads("next_action"), np.array(options.steps * 9 // 10, "i4")
+        loop = ExpectingLoop(*parts, choices) if choices else ActingLoop(*parts)
         return cast(loop, options.precision)
+
+    def _choices(self) -> Choices:
+        agent, problem = self.example, self.source.model
+        assert problem
+        try:
+            first, *others = (
+                Choices.of(problem, agent._replace(learner=x), self.approximator)
+                for x in distinct(self.learners.learner.bare)
+            )
+            if (work := first.case_count * self.weight_count + first.work) > MAX_TABLE:
+                cause = f"a step needs {work:.2g} operations, and the limit is {MAX_TABLE:.0e}"
+                raise UnavailableError(cause)
+            if not all(np.array_equal(x.share, first.share) for x in others):
+                raise UnavailableError(
+                    "its settings read `t.coin` in different ways; list them apart"
+                )
+        except UnavailableError as error:
+            raise InputError(f"has no exact expected update: {error}") from error
+        return first
 
     def _scored(self) -> np.ndarray | None:
         """Every state that has a name, or else those in which episodes begin."""
@@ -143,5 +179,4 @@ class ControlJob(Job[Agent]):
         return np.flatnonzero(bool(table.states) | (table.first_states > 0)).astype(np.int32)
 
     def _reads(self, field: str) -> bool:
-        rule = self.example.learner.rule
-        return not probes.works_with(rule, self.approximator, **{field: object()})
+        return probes.reads(self.example.learner.rule, self.approximator, field)

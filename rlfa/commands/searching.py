@@ -1,0 +1,201 @@
+"""A method in, and a config of a counterexample to it out."""
+
+import contextlib
+import dataclasses
+import io
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rlfa.commands.running import conduct, solve
+from rlfa.config.arguments import checked
+from rlfa.config.catalogue import METHODS_OF
+from rlfa.config.document import ConfigLike, Document, read
+from rlfa.config.study import Study, about_method, parse
+from rlfa.counterexamples.drafts import Form, Size
+from rlfa.counterexamples.hunting import Hunt, Suspect
+from rlfa.errors import InputError, UnavailableError, under, unknown
+from rlfa.learning.agent import Agent
+from rlfa.learning.learner import takes_steps
+from rlfa.results.store import write_config
+from rlfa.results.summary import FORMAT, plain
+from rlfa.rule import Rule
+
+_COUNT = Annotated[int, Field(ge=1, le=32)]
+_LIMITS = dict.fromkeys(Size._fields, _COUNT) | {
+    "discount": Annotated[float, Field(ge=0, lt=1)],
+    "on_policy": bool,
+    "seconds": Annotated[float, Field(gt=0, allow_inf_nan=False)],
+    "seed": Annotated[int, Field(ge=0)],
+}
+_GROWTH = 45  # the log of the expected growth over a run, well past what counts as divergence
+_MOST_STEPS = 5_000_000
+_HEADER = "# A problem on which {} is unstable, from `rlfa search`. The rate is {:.4g}.\n"
+
+
+def search(
+    config: ConfigLike | Rule | type[Rule],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    states: int = 4,
+    actions: int = 2,
+    features: int = 2,
+    discount: float = 0.99,
+    on_policy: bool = False,
+    seconds: float = 60,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Looks for a small problem with linear features on which a method is unstable.
+
+    It returns what `rlfa search --json` prints. Finding none is no proof that there is none.
+
+    Args:
+        config: A path or a dict, with one method and no problem; a method's name; or a rule.
+        out: Where to write a config that shows the divergence, if a problem is found.
+        states: The most that the problem may have, as are the next three.
+        on_policy: Whether the target policy must be the behaviour.
+        seconds: How long to look.
+        seed: Of the random problems.
+        overrides: Texts such as `"methods.0.lambda=0.5"`, as for `--set`.
+        overwrite: Whether to replace a file at `out`.
+    """
+    limits = {"states": states, "actions": actions, "features": features, "discount": discount}
+    for name, value in (
+        limits | {"on_policy": on_policy, "seconds": seconds, "seed": seed}
+    ).items():
+        with under(name):
+            checked(_LIMITS[name], value)
+    _check_room(out, overwrite)
+    document = read(_as_config(config), overrides)
+    with document.locating():
+        study = _parsed(document)
+        with about_method(0, method := study.methods[0]):
+            agent, form = _subject(study, on_policy)
+            hunt = Hunt(agent, form, Size(states, actions, features), discount, seed)
+            try:
+                shown = (_shown(document, study, x) for x in hunt.suspects(seconds))
+                found, file = next(filter(None, shown), ({}, None))
+            except UnavailableError as error:
+                raise InputError(f"cannot be searched, as {error}") from error
+    if file and out is not None:
+        write_config(file, text := io.StringIO())  # type: ignore[arg-type]
+        Path(out).write_text(_HEADER.format(method.label, found["rate"]) + text.getvalue(), "utf-8")
+    summary = {"format": FORMAT, "found": bool(found), "tried": hunt.tried}
+    summary |= dict.fromkeys((*Size._fields, "rate")) | found
+    summary |= {"method": method.label, "limits": limits | {"on_policy": on_policy}}
+    return plain(summary | {"sizes": [size._asdict() for size in hunt.sizes], "config": file})
+
+
+def _check_room(out: str | os.PathLike[str] | None, overwrite: bool) -> None:
+    if out is None:
+        return
+    if (path := Path(out)).is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError("must be a file in a folder that can be written to", source=str(path))
+    if path.exists() and not overwrite:
+        raise InputError("exists; choose another --out, or give --overwrite", source=str(path))
+
+
+def _as_config(config: ConfigLike | Rule | type[Rule]) -> ConfigLike:
+    if isinstance(config, Rule | type):
+        return {"task": getattr(config, "task", "prediction"), "methods": [config]}
+    if not isinstance(config, str) or os.path.isfile(config) or set(config) & set("./\\"):
+        return config
+    for task in (task for task, methods in METHODS_OF.items() if config in methods):
+        return {"task": task, "methods": [config]}
+    raise unknown("method", config, [name for methods in METHODS_OF.values() for name in methods])
+
+
+def _parsed(document: Document) -> Study:
+    """On a problem that any method of the task takes."""
+    data = document.data
+    if "problem" in data:
+        raise InputError("is what the search finds, so leave it out", "problem")
+    if data.get("approximator", "linear") != "linear":
+        raise InputError("the search is for linear features, which it chooses", "approximator")
+    template = Form(data.get("task") == "control", True, ()).template(Size(2, 2, 2))
+    study = parse(dataclasses.replace(document, data=data | {"problem": template}))
+    if (count := sum(len(method.settings) for method in study.methods)) > 1:
+        raise InputError(f"the search takes one method at one setting, not {count}", "methods")
+    return study
+
+
+def _subject(study: Study, on_policy: bool) -> tuple[Agent, Form]:
+    learner, is_control = study.methods[0].settings[0].learner, study.config.task == "control"
+    agent = learner if is_control else Agent(learner)
+    if not (hasattr(agent.learner, "rule") and takes_steps(rule := agent.learner.rule)):
+        raise InputError("takes no steps, so it cannot be unstable")
+    if agent.exploration.changes:
+        raise InputError("needs exploration that does not change; give it one `epsilon`")
+    policies = ("behavior",) if on_policy else ("behavior", "target")
+    if is_control:
+        policies = ("behavior",) * (agent.exploration.amount is None)
+        if on_policy and policies:
+            raise InputError("follows a fixed behaviour, so the search cannot be on-policy")
+    agent = agent._replace(learner=agent.learner._replace(rule=rule.in_expectation()))
+    return agent, Form(is_control, bool({"episodes", "backward"} & set(rule.needs)), policies)
+
+
+def _shown(
+    document: Document, study: Study, suspect: Suspect
+) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """What is known of a suspect, and its config; or None unless the solver calls it unstable."""
+    (method,), given = study.methods, document.data
+    entry = {key: x for key, x in method.resolved.items() if key in _keys(given, method.resolved)}
+    own = given["methods"] if "<Python object" in str(entry) else [entry]
+    base = {"task": study.config.task, "problem": None} | given | {"methods": own}
+    base = {"step_size": _one_digit(0.2 / suspect.steepness, math.floor), "seeds": 100} | base
+    for weights in suspect.initial_weights[:4]:
+        config = base | {"problem": suspect.problem | {"initial_weights": weights}}
+        if rate := _unstable_rate(config):
+            break
+    else:
+        return None
+    is_free = "step_size" not in given and "step_size" not in entry
+    for factor in (1, 0.2, 0.05) if is_free else (1,):
+        trial = config | ({"step_size": _one_digit(factor * base["step_size"])} if is_free else {})
+        size = entry.get("step_size", trial["step_size"])
+        steps = _one_digit(_GROWTH / -rate / size) if isinstance(size, float) and size else 20_000
+        trial = {"steps": int(min(steps, _MOST_STEPS))} | trial
+        if (diverged := _diverged(trial)) == 1 or steps >= _MOST_STEPS:
+            break
+    with contextlib.suppress(InputError):  # Where noise hides the growth, the mean update shows it.
+        if diverged < 1 and _diverged(mean := {"sampling": "expected"} | trial) == 1:
+            trial, diverged = mean, 1
+    if not (rate := _unstable_rate(trial)):
+        return None
+    file = {key: trial[key] for key in ("task", "problem")} | {"methods": [entry]}
+    found = suspect.size._asdict() | {"rate": rate, "diverged": diverged}
+    return found, plain(file | {key: x for key, x in trial.items() if key not in file})
+
+
+def _keys(given: dict[str, Any], resolved: dict[str, Any]) -> set[str]:
+    """Those of a method's resolved entry that it did not inherit."""
+    entry = given["methods"][0] if isinstance(given["methods"], list) else given["methods"]
+    inherited = {"label", "step_size", "optimizer", "batch_size"}
+    return resolved.keys() - (inherited - set(entry if isinstance(entry, dict) else ()))
+
+
+def _unstable_rate(config: dict[str, Any]) -> float | None:
+    exact = solve(config).summary["problems"][0]["results"][0]["exact"]
+    runs_away = exact.get("flow") not in ("converges", "oscillates")
+    return exact["rate"] if exact["status"] == "unstable" and runs_away else None
+
+
+def _diverged(config: dict[str, Any]) -> float:
+    """The share of the seeds that do."""
+    with tempfile.TemporaryDirectory() as folder:
+        found = conduct(config, folder, (), False, "cpu", None, None, None, progress=False)
+    sampled = found.summary["problems"][0]["results"][0]["sampled"]
+    return sampled["diverged"] / sampled["seeds"]
+
+
+def _one_digit(x: float, rounding: Any = math.ceil) -> float:
+    power = math.floor(math.log10(x))
+    return float(f"{rounding(round(x / 10.0**power, 9))}e{power}")

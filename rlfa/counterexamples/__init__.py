@@ -1,0 +1,1 @@
+"""The search for a small problem on which a rule is unstable."""

@@ -1,0 +1,87 @@
+"""Goes through the sizes of problem, from small to large, for as long as there is time."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlfa._xla.compiler import in_float64
+from rlfa.counterexamples.descent import descend
+from rlfa.counterexamples.drafts import Form, Size, spelled
+from rlfa.counterexamples.rounding import simplified, whole
+from rlfa.counterexamples.scoring import Scorer
+from rlfa.errors import UnavailableError
+from rlfa.learning.agent import Agent
+
+_UNSTABLE = -1e-4  # A score above this may be rounding, and no run of a usual length would show it.
+
+
+class Suspect(NamedTuple):
+    """A problem on which the rule seems to be unstable. The solver has yet to confirm it."""
+
+    size: Size
+    problem: dict[str, Any]
+    initial_weights: list[list[int]]  # from which it should diverge, the shortest first
+    steepness: float  # a bound on how fast one transition's TD update changes with the weights
+
+
+class Hunt:
+    """Iterate over it for suspects.
+
+    Attributes:
+        tried: How many problems have been scored so far.
+        sizes: Those that it has tried.
+    """
+
+    def __init__(self, agent: Agent, form: Form, most: Size, discount: float, seed: int) -> None:
+        self._agent, self._form, self._most, self._discount = agent, form, most, discount
+        self._rng, self._scorers = np.random.default_rng(seed), dict[Size, Scorer]()
+        self.tried = 0
+
+    @property
+    def sizes(self) -> list[Size]:
+        return list(self._scorers)
+
+    def suspects(self, seconds: float) -> Iterator[Suspect]:
+        """Raises `UnavailableError` if the rule cannot be scored on even the smallest problem."""
+        deadline, sizes = time.monotonic() + seconds, _sizes(self._most, self._form)
+        while True:
+            for i, size in enumerate(list(sizes)):
+                if self.tried and time.monotonic() > deadline:
+                    return
+                share = (deadline - time.monotonic()) / max(1, len(sizes) - i)
+                try:
+                    with in_float64():
+                        suspect = self._attempt(size, share)
+                except UnavailableError:
+                    if not self._scorers:
+                        raise
+                    sizes.remove(size)
+                    continue
+                yield from [suspect] if suspect else []
+
+    def _attempt(self, size: Size, seconds: float) -> Suspect | None:
+        if size not in self._scorers:
+            self._scorers[size] = Scorer(self._agent, self._form, size)
+        scorer = self._scorers[size]
+        best, score, tried = descend(scorer, self._discount, self._rng, seconds)
+        self.tried += tried
+        if score > _UNSTABLE or (draft := simplified(scorer, best, score)) is None:
+            return None
+        params = scorer.params(draft.heading)
+        starts = dict.fromkeys(tuple(x.astype(int).tolist()) for x in whole(params))
+        ratio = 1 if self._form.by_pair else (draft.target / draft.behavior).max()
+        steepness = 2 * ratio * (draft.features**2).sum(axis=-1).max()
+        return Suspect(size, spelled(draft, self._form), [*map(list, starts)], steepness)
+
+
+def _sizes(most: Size, form: Form) -> list[Size]:
+    """With no more features than values. Past four, a count grows by half at a time."""
+    states, actions, features = (
+        sorted({min(x, limit) for x in (1, 2, 3, 4, 6, 8, 12, 16, 24, limit)}) for limit in most
+    )
+    sizes = itertools.starmap(Size, itertools.product(states, actions[1:] or actions, features))
+    fitting = (x for x in sizes if x.features <= x.states * (x.actions if form.by_pair else 1))
+    return sorted(fitting, key=lambda x: (x.states * x.actions * x.features, x.features))

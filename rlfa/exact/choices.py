@@ -1,0 +1,179 @@
+"""The cases of control, whose chances follow from the policy that acts."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rlfa._xla.structs import AnyArray, Struct
+from rlfa.approx.approximator import Approximator
+from rlfa.errors import InputError, UnavailableError
+from rlfa.exact.averaging import Listing
+from rlfa.exact.cases import MAX_CASES, Cases
+from rlfa.exact.coins import Coin
+from rlfa.experience.outcomes import Outcomes
+from rlfa.learning import probes
+from rlfa.learning.agent import Agent
+from rlfa.learning.exploration import Exploration
+from rlfa.models import chains
+from rlfa.models.policy_values import reachable_states
+from rlfa.models.problem import Problem
+from rlfa.policies import epsilon_greedy, softmax
+from rlfa.rule import Transition
+
+_DOUBLINGS = 64
+
+
+class Choices(Struct):
+    """A case is a pair with its outcomes and, as far as the rule reads them, what it draws then.
+
+    That is the next action, a side of the coin, and whether the visit is an episode's first.
+    A position is a pair, and the arrays from `t` to `share` are for each case.
+    """
+
+    t: Transition
+    picks: AnyArray  # [cases, samples], into the flattened `probability`
+    share: AnyArray  # of its side of the coin
+    probability: AnyArray  # [states, actions, outcomes]
+    arrival: AnyArray  # likewise: the next state, or one past the last for a restart
+    start: AnyArray  # [states]
+    behavior: AnyArray  # [states, actions]
+    exploration: Exploration
+    visits: AnyArray | None  # [states], where the weights have no say in them
+    backward: bool
+
+    @staticmethod
+    def of(problem: Problem, agent: Agent, approximator: Approximator) -> "Choices":
+        """`approximator` reads plain vectors. Raises `UnavailableError` if there is no mean."""
+        rule, exploration = agent.learner.rule, agent.exploration
+        has_trace = _has_trace(agent, approximator)
+        if backward := "backward" in rule.needs:
+            _check_episodes(problem)
+        outcomes, cases = pair_cases(problem, rule.samples, tried_pairs(problem, exploration))
+        coin, actions = Coin.of(agent.learner, approximator), len(problem.actions)
+        commits = has_trace or probes.reads(rule, approximator, "next_action")
+        shape = len(cases.picks), actions if commits else 1, len(coin.sides), 1 + backward
+        if math.prod(shape) > MAX_CASES:
+            raise UnavailableError(f"the expected update has more than {MAX_CASES:,} terms")
+        case, next_action, side, repeat = np.indices(shape, np.int32).reshape(len(shape), -1)
+        t = jax.tree.map(lambda x: x[case], transitions_of(cases))._replace(
+            interest=1.0 - repeat,
+            next_action=next_action if commits else None,
+            coin=coin.sides[side],
+        )
+        arrival = np.where(outcomes.ends, len(problem.states), outcomes.next_state)
+        tables = (x.reshape(*problem.available.shape, -1) for x in (outcomes.probability, arrival))
+        visits = chains.long_run_share(problem.stream) if exploration.amount is None else None
+        draws = t, cases.picks[case], coin.shares[side], *tables
+        return Choices(*draws, problem.start, problem.behavior, exploration, visits, backward)
+
+    @property
+    def case_count(self) -> int:
+        return len(self.picks)
+
+    @property
+    def work(self) -> int:
+        return (self.visits is None) * len(self.start) ** 3 + self.backward * self.behavior.size**3
+
+    def under(self, values: Array, blur: Array | float) -> Listing:
+        epsilon, step = self.exploration.amount, jnp.int32(0)
+        if self.exploration.kind != "epsilon_greedy":
+            return self.taking(self.exploration.probs(values, self.behavior, step, None))
+        greedy = softmax(values, blur)
+        return self.taking(greedy + epsilon * (epsilon_greedy(values, 1) - greedy))
+
+    def taking(self, probs: AnyArray) -> Listing:
+        """With these probabilities of each state's actions."""
+        t, probs, (states, actions) = self.t, jnp.asarray(probs), self.behavior.shape
+        moves = jnp.einsum(
+            "sak,sakn->san", self.probability, jax.nn.one_hot(self.arrival, states + 1)
+        )
+        within, ending = moves[..., :-1], moves[..., -1:]
+        visits = self.visits
+        if visits is None:
+            chain = (probs[..., None] * (within + ending * self.start)).sum(axis=1)
+            visits = long_run_share(chain, self.start)
+        pair, after = t.obs * actions + t.action, t.next_obs.reshape(len(t.obs), -1)[:, 0]
+        chance = (jnp.asarray(visits)[:, None] * probs).ravel()[pair] * self.share
+        chance *= jnp.ravel(self.probability)[self.picks].prod(axis=1)
+        following = after * actions
+        if t.next_action is not None:
+            following += t.next_action
+            chance *= probs.ravel()[following]
+        if self.backward:
+            first = _first_visits((within[..., None] * probs).reshape(probs.size, -1))[pair]
+            chance *= jnp.where(t.interest > 0, first, 1 - first)
+        following = jnp.where(t.ends.reshape(len(t.obs), -1)[:, 0], probs.size, following)
+        t = t._replace(behavior_prob=probs.ravel()[pair], next_probs=probs[after])
+        start = (self.start[:, None] * probs).ravel()
+        return Listing(t, chance, pair, following, start, self.backward)
+
+
+def tried_pairs(problem: Problem, exploration: Exploration) -> np.ndarray:
+    """`[states, actions]`: those that an agent may come to take."""
+    if exploration.amount is None:
+        return (problem.behavior > 0) & problem.reached[:, None]
+    return problem.available & reachable_states(problem)[:, None]
+
+
+def pair_cases(problem: Problem, samples: int, pairs: np.ndarray) -> tuple[Outcomes, Cases]:
+    """The outcomes of every pair, and the cases of these `pairs`, each given its pair."""
+    states, actions = pairs.shape
+    outcomes = Outcomes.of(problem, None)._replace(
+        interest=np.ones(pairs.size), state=np.arange(states, dtype=np.int32).repeat(actions)
+    )
+    return outcomes, Cases.among(outcomes, samples, np.zeros(pairs.size), 1.0 * pairs.ravel())
+
+
+def transitions_of(cases: Cases) -> Transition:
+    """Of `pair_cases`, on a first axis, and without what depends on the policy that acts."""
+    t = Listing.of(cases).t
+    action = t.action.reshape(len(t.obs), -1)[:, 0]  # The samples share it.
+    return t._replace(action=action, target_prob=None, behavior_prob=None, rho=None)  # type: ignore[arg-type]
+
+
+def long_run_share(chain: Array, start: AnyArray) -> Array:
+    """Of steps in each state, for periodic and reducible chains too.
+
+    It squares a lazy form of the chain. As nothing is subtracted, rare states keep their digits.
+    """
+
+    def square(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, power, _ = carry
+        new = (power[:, :, None] * power).sum(axis=1) if len(power) <= 16 else power @ power
+        new /= new.sum(axis=1, keepdims=True)
+        return count + 1, new, jnp.abs(new - power).max()
+
+    rounding = 4 * jnp.finfo(chain.dtype).eps
+    first = jnp.int32(0), (chain + jnp.eye(len(chain), dtype=chain.dtype)) / 2, chain.max() + 1
+    found = jax.lax.while_loop(lambda x: (x[0] < _DOUBLINGS) & (x[2] > rounding), square, first)
+    return start @ found[1]
+
+
+def _first_visits(chain: Array) -> Array:
+    """The share of visits to each pair that are an episode's first, from the chain within one."""
+
+    def double(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, total, power = carry
+        return count + 1, total + power @ total, power @ power
+
+    first = jnp.int32(0), jnp.eye(len(chain), dtype=chain.dtype), chain
+    found = jax.lax.while_loop(lambda x: (x[0] < _DOUBLINGS) & (x[2].max() > 1e-17), double, first)
+    return 1 / found[1].diagonal()
+
+
+def _has_trace(agent: Agent, approximator: Approximator) -> bool:
+    learner, sizes = agent.learner.bare, (approximator.features.count, approximator.actions)
+    has_trace = probes.has_trace(learner.rule, approximator)
+    if has_trace and not probes.is_affine_in_trace(learner, *sizes):
+        raise UnavailableError("the rule is not affine in its trace, so its mean is not enough")
+    return has_trace
+
+
+def _check_episodes(problem: Problem) -> None:
+    try:
+        problem.episode_lengths()
+    except InputError:
+        raise UnavailableError("it learns from whole episodes, and these may never end") from None

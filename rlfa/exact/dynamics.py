@@ -1,0 +1,230 @@
+"""An expected update that need not be affine, compiled, as a NumPy function of flat vectors."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from rlfa._xla.compiler import MATRICES, ONE_KERNEL
+from rlfa._xla.executables import Placement, Signature, executable
+from rlfa._xla.indexing import part, with_part
+from rlfa._xla.structs import PyTree, size
+from rlfa.approx.spans import check_weights
+from rlfa.errors import UnavailableError
+from rlfa.exact.averaging import MeanUpdate
+
+MAX_WORK = 2 * 10**9
+"""The most of operations in one evaluation x evaluations, for one search: a few seconds."""
+
+_OVERHEAD = 2000  # operations that the least evaluation costs
+_ROUNDS = 100  # that a mean trace usually takes to settle
+
+
+class Readings(NamedTuple):
+    """At each of some points."""
+
+    directions: np.ndarray  # [points, coordinates]
+    values: np.ndarray  # [points, states] or [points, states, actions]
+    params: np.ndarray  # [points, the value function's weights]
+
+
+class Dynamics:
+    """One run's expected update. Use it under `in_float64`.
+
+    A *point* stands for the weights `origin + basis @ point`. With linear features the basis spans
+    just the directions in which learning can move them.
+
+    Args:
+        params: The initial ones.
+        visited: Which of the values the experience may update.
+        value_scale: A rough size for the values that learning meets.
+        most_work: In place of `MAX_WORK`.
+
+    Attributes:
+        start: The initial point.
+        size: The largest eigenvalue of the second moment of the values' gradients at the start.
+        scale: A rough size for the points that learning meets.
+        push: A rough size for the directions there.
+        affordable: How many more points may be evaluated. Searches stop when it is spent.
+    """
+
+    def __init__(
+        self,
+        update: MeanUpdate,
+        params: PyTree,
+        visited: np.ndarray,
+        value_scale: float,
+        most_work: int = MAX_WORK,
+    ) -> None:
+        self.update, self.visited = update, visited
+        weights, trace = update.learner.rule.init(jax.tree.map(jnp.asarray, params))
+        self.affordable = affordable(update, size(weights), trace, most_work)
+        self._arguments = jax.device_put(jax.tree.map(np.asarray, (update, weights)))
+        self._rows, self._programs = int(np.clip(2**11 // size(weights), 4, 256)), dict()  # noqa: C408
+        first = np.concatenate([np.ravel(x) for x in jax.tree.leaves(weights)], dtype=float)
+        self.origin, self.basis, self.start = 0 * first, np.eye(len(first)), first
+        self.scale = float(np.linalg.norm(first)) or 1.0
+
+        values = self.read(first[None]).values[0, visited]
+        if not np.isfinite(values).all():
+            raise UnavailableError("the values at the initial weights are not finite")
+        self.value_scale = max(value_scale, np.abs(values).max()) or 1.0
+        gradients = self.gradients(first)[visited]
+        self.size = float(np.linalg.norm(gradients, 2) ** 2 / len(gradients)) or 1.0
+        self.scale = max(self.value_scale / math.sqrt(self.size), float(np.linalg.norm(first)))
+        if update.approximator.is_linear:
+            self._confine(_spans(gradients, weights, params))
+        near = self.start + self.scale * unit_vectors(4, len(self.start)) / 4
+        pushes = np.linalg.norm(self(np.vstack([self.start, near])), axis=1)
+        if not np.isfinite(pushes[0]):
+            cause = "its mean trace does not settle, or " * bool(jax.tree.leaves(trace))
+            raise UnavailableError(f"{cause}the expected update is not finite")
+        self.push = float(np.median(np.nan_to_num(pushes, posinf=0))) or self.size * self.scale
+
+    def __call__(self, points: np.ndarray, blur: float = 0) -> np.ndarray:
+        return self.read(points, blur=blur).directions
+
+    def read(
+        self, points: np.ndarray, copies: np.ndarray | None = None, blur: float = 0
+    ) -> Readings:
+        """At `[points, coordinates]`, bootstrapping from `copies`. For `blur`, see `Listable`."""
+        self.affordable -= len(points)
+        given = [self.weights(x) for x in (points, copies) if x is not None]
+        parts = []
+        for first in range(0, len(points), self._rows):
+            count, rows = min(self._rows, len(points) - first), np.s_[first : first + self._rows]
+            inputs = np.zeros((len(given), self._rows, len(self.origin)))
+            inputs[:, :count] = [x[rows] for x in given]
+            found = self._run(inputs, np.int32(count), np.array([blur, 0.0]))
+            parts.append([np.asarray(x)[:count] for x in found])
+        directions, values, params = map(np.concatenate, zip(*parts, strict=True))
+        return Readings(directions if self.is_whole else directions @ self.basis, values, params)
+
+    def stepped(self, point: np.ndarray, step_size: float, steps: int) -> np.ndarray:
+        """After so many plain steps along the expected update."""
+        self.affordable -= steps
+        weights = self.weights(point)
+        for first in range(0, steps, self._rows):
+            count, inputs = min(self._rows, steps - first), np.tile(weights, (1, self._rows, 1))
+            directions = self._run(inputs, np.int32(count), np.array([0.0, step_size]))[0]
+            weights = weights + step_size * np.asarray(directions).sum(axis=0)
+        return (weights - self.origin) @ self.basis
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the points are the weights themselves."""
+        return len(self.start) == len(self.origin)
+
+    def weights(self, points: np.ndarray) -> np.ndarray:
+        return points if self.is_whole else self.origin + points @ self.basis.T
+
+    def reach(self, points: np.ndarray) -> np.ndarray:
+        """The scale near each point, against which a distance is small."""
+        return np.maximum(self.scale, np.linalg.norm(points, axis=-1))
+
+    def slopes(self, points: np.ndarray, width: float = 1e-6, blur: float = 0) -> np.ndarray:
+        """`[points, coordinates, coordinates]`: A, by central differences of that relative width.
+
+        Differentiating the update would be wrong, as `stop_gradient` blocks that derivative too.
+        """
+        count, widths = points.shape[1], width * self.reach(points)[:, None, None]
+        around = points[:, None] + widths * np.vstack([-np.eye(count), np.eye(count)])
+        below, above = np.split(self(around.reshape(-1, count), blur).reshape(around.shape), 2, 1)
+        with np.errstate(invalid="ignore"):
+            return ((below - above) / (2 * widths)).mT
+
+    def gradients(self, point: np.ndarray) -> np.ndarray:
+        """Of each value, along a last axis of coordinates: 0 for an action that a state lacks."""
+        width = self.reach(point) * (1 if self.update.approximator.is_linear else 1e-6)
+        offsets = width * np.eye(len(point))
+        values = self.read(point + np.vstack([-offsets, offsets])).values
+        below, above = np.split(np.where(np.isfinite(values), values, 0), 2)
+        return np.moveaxis(above - below, 0, -1) / (2 * width)
+
+    def _confine(self, basis: np.ndarray) -> None:
+        """To these directions, and any others in which the rule moves the weights from there."""
+        first = self.start
+        while basis.shape[1] < len(first):
+            points = first + self.scale * unit_vectors(8, basis.shape[1]) @ basis.T
+            moves = np.nan_to_num(self(points)).T
+            left, singular, _ = np.linalg.svd(moves - basis @ (basis.T @ moves), False)
+            if not (new := left[:, singular > 1e-9 * np.abs(moves).max()]).size:
+                self.basis, self.start = basis, first @ basis
+                self.origin = first - basis @ self.start
+                return
+            basis = np.linalg.qr(np.column_stack([basis, new])).Q
+
+    def _run(self, inputs: np.ndarray, *others: np.generic | np.ndarray) -> PyTree:
+        if len(inputs) not in self._programs:
+            place = Placement(jax.devices("cpu")[0], True)
+            is_small = self.update.experience.work < 10**4 and len(self.origin) < 256
+            arguments = inputs, *others, *self._arguments
+            options = ONE_KERNEL if is_small else MATRICES
+            signature, arrays = Signature.of(_at_each, options, place, arguments, None)
+            (program := executable(signature)).compile()
+            self._programs[len(inputs)] = program, arrays[1 + len(others) :]
+        program, arrays = self._programs[len(inputs)]
+        return program([inputs, *others, *arrays])
+
+
+def affordable(update: MeanUpdate, weights: int, trace: PyTree, most_work: int) -> int:
+    """How many evaluations. Raises `UnavailableError` if they are too few to find anything."""
+    check_weights(weights)
+    rounds = _ROUNDS if jax.tree.leaves(trace) else 1
+    terms = update.experience.case_count * (weights + 16) * rounds + update.states * weights
+    each, least = terms + update.experience.work + weights**2 // 16 + _OVERHEAD, 1000 + 20 * weights
+    if each * least > most_work:
+        raise UnavailableError(
+            f"solving it needs {each * least:.2g} operations, and the limit is {most_work:.0e}"
+        )
+    return min(most_work // each, 60 * least)
+
+
+def unit_vectors(count: int, dimensions: int) -> np.ndarray:
+    """In random directions, the same each time."""
+    vectors = np.random.default_rng(0).normal(size=(count, dimensions))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _spans(gradients: np.ndarray, weights: PyTree, params: PyTree) -> np.ndarray:
+    """A basis that confines each array of the parameters' shape to the span of the features."""
+    leaves = jax.tree.leaves(weights)
+    blocks = np.split(gradients, np.cumsum([x.size for x in leaves])[:-1], axis=1)
+    alike = [x.shape == np.shape(params) for x in leaves]
+    if not (rows := [block for block, is_alike in zip(blocks, alike, strict=True) if is_alike]):
+        return np.eye(gradients.shape[1])
+    span = scipy.linalg.orth(np.vstack(rows).T, rcond=1e-12)
+    bases = (
+        span if is_alike else np.eye(x.size) for x, is_alike in zip(leaves, alike, strict=True)
+    )
+    return scipy.linalg.block_diag(*bases)
+
+
+def _at_each(
+    points: Array, count: Array, numbers: Array, update: MeanUpdate, like: PyTree
+) -> tuple[Array, ...]:
+    """The `Readings` at the first `count` of `[1, rows, weights]`, or of `[2, ...]` with copies.
+
+    `numbers` are the blur and a step size, at which each point takes the steps of those before it.
+    """
+    unravel, (blur, step_size) = ravel_pytree(like)[1], numbers
+
+    @jax.jit  # It is then traced only once.
+    def at(rows: Array) -> tuple[Array, ...]:
+        weights, *copy = map(unravel, rows)
+        direction, params = update(weights, *copy, blur=blur), update.learner.rule.params(weights)
+        return ravel_pytree(direction)[0], update.values(weights), ravel_pytree(params)[0]
+
+    def store(i: Array, carry: PyTree) -> PyTree:
+        new = at(jnp.stack([part(x, i) for x in points]) + carry[0])
+        moved = carry[0] + jnp.where(step_size > 0, step_size * new[0], 0)
+        return moved, jax.tree.map(lambda x, new: with_part(x, new, i), carry[1], new)
+
+    shapes = at.eval_shape(points[:, 0])
+    empty = jax.tree.map(lambda x: jnp.zeros((points.shape[1], *x.shape), x.dtype), shapes)
+    return jax.lax.fori_loop(np.int32(0), count, store, (0 * empty[0][0], empty))[1]

@@ -1,0 +1,56 @@
+"""What a picture needs of a survey: the flow on a line or a plane, and the path of the values."""
+
+import numpy as np
+
+from rlfa._xla.structs import Arrays
+from rlfa.exact.dynamics import Dynamics
+from rlfa.exact.survey import Survey
+
+_SIDE, _MOMENTS, _MOST_POINTS = 19, 400, 16
+
+
+def portrait(dynamics: Dynamics, found: Survey, has_borders: bool) -> Arrays:
+    """Nothing, unless the weights move on a line or a plane. A line's second coordinate is NaN.
+
+    With `has_borders`, it gives each action value as an affine form in (x, y, 1).
+    """
+    if (count := len(dynamics.start)) not in (1, 2) or found.path is None:
+        return {}
+    fixed = np.array([x.coordinates for x in found.points[:_MOST_POINTS]]).reshape(-1, count)
+    shown = np.vstack([dynamics.start, fixed, np.zeros((1 * has_borders, count))])
+    shown = np.vstack([shown, found.path if found.flow in ("converges", "oscillates") else shown])
+    low, high = shown.min(axis=0), shown.max(axis=0)
+    span = widest if (widest := (high - low).max()) > 1e-3 * dynamics.scale else dynamics.scale
+    half = 0.75 * np.maximum(high - low, span / 2)
+    sides = np.linspace((low + high) / 2 - half, (low + high) / 2 + half, _SIDE ** (3 - count)).T
+    grid = np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, count)
+    path = _evenly(found.path, np.abs(found.path - grid.mean(axis=0)) <= 2 * half)
+    arrays = {"grid": grid, "direction": dynamics(grid), "path": path}
+    arrays["point"] = np.pad(
+        fixed, ((0, _MOST_POINTS - len(fixed)), (0, 0)), constant_values=np.nan
+    )
+    if dynamics.read(grid[:1]).params.size == len(dynamics.origin):  # It has no further weights.
+        arrays["basis"] = dynamics.basis
+    arrays = {
+        k: np.pad(x, ((0, 0), (0, 2 - count)), constant_values=np.nan) for k, x in arrays.items()
+    }
+    if has_borders:
+        slopes = np.pad(dynamics.gradients(0 * low), ((0, 0), (0, 0), (0, 2 - count)))
+        arrays["action_values"] = np.dstack([slopes, dynamics.read(0 * grid[:1]).values[0]])
+    return arrays
+
+
+def path_of_values(dynamics: Dynamics, found: Survey) -> np.ndarray:
+    """`[moments, states]` along the flow, until it ends or is four times as large as it began."""
+    assert found.path is not None
+    values = dynamics.read(found.path).values
+    is_near = np.abs(values) <= 4 * dynamics.value_scale
+    return dynamics.read(_evenly(found.path, is_near)).values
+
+
+def _evenly(path: np.ndarray, is_near: np.ndarray) -> np.ndarray:
+    """Points at equal distances along a path, up to its first that is not near."""
+    path = path[: 1 + np.append(is_near.all(axis=1), False).argmin()]
+    along = np.cumsum(np.linalg.norm(np.diff(path, axis=0, prepend=path[:1]), axis=1))
+    even = np.linspace(0, along[-1], _MOMENTS)
+    return np.column_stack([np.interp(even, along, x) for x in path.T])

@@ -1,0 +1,133 @@
+"""Whether learning returns to a fixed point of an update that is not affine."""
+
+import contextlib
+from typing import Literal, NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from rlfa.errors import UnavailableError
+from rlfa.exact.cones import Piece, cones_of, pieces_of
+from rlfa.exact.dynamics import Dynamics, unit_vectors
+from rlfa.exact.target_stability import log_radius_of
+from rlfa.learning.learner import Learner
+
+# For differences: a relative width; how well they must predict the update that far away; and the
+# share of the features' size below which a rate then counts as 0. The first is for an affine part.
+_WIDTHS = ((1e-3, 1e-9, 1e-10), (1e-6, 1e-3, 1e-8))
+NO_SLOPE = "the expected update has no clear slope where it vanishes"
+_ON_A_TIE = "it lies on a tie between greedy actions"
+
+
+class Verdict(NamedTuple):
+    status: Literal["stable", "unstable", "marginal", "unavailable"]
+    rate: float | None = None
+    reason: str | None = None
+    spectral_radius: float | None = None
+
+
+def judge(
+    dynamics: Dynamics, point: np.ndarray, learner: Learner, is_compared: np.ndarray | None
+) -> Verdict:
+    """`is_compared` marks the states whose greedy actions matter, if values are linear ones."""
+    try:
+        for width, tolerance, zero in _WIDTHS:
+            if (matrix := _slope(dynamics, point, width, tolerance)) is not None:
+                return _smooth(dynamics, point, matrix, learner, width, zero)
+        if is_compared is None or learner.target:
+            raise UnavailableError(NO_SLOPE)
+        return _tied(dynamics, point, is_compared)
+    except UnavailableError as error:
+        return Verdict("unavailable", reason=str(error))
+
+
+def _slope(
+    dynamics: Dynamics, point: np.ndarray, width: float, tolerance: float
+) -> np.ndarray | None:
+    """A, if it predicts the update all around the point."""
+    matrix, distance = dynamics.slopes(point[None], width)[0], width * dynamics.reach(point)
+    moves = distance * np.vstack([half := unit_vectors(16, len(point)), -half])
+    found = dynamics(np.vstack([point, point + moves]))
+    with np.errstate(invalid="ignore"):
+        error = np.linalg.norm(found[1:] - found[0] + moves @ matrix.T, axis=1).max()
+        size = max(np.abs(matrix).max(), 1e-4 * dynamics.size)
+    return matrix if error <= tolerance * size * distance else None
+
+
+def _smooth(
+    dynamics: Dynamics,
+    point: np.ndarray,
+    matrix: np.ndarray,
+    learner: Learner,
+    width: float,
+    zero: float,
+) -> Verdict:
+    """It leaves out the directions that change neither a visited value nor the update."""
+    gradients = dynamics.gradients(point)[dynamics.visited]
+    effects = np.vstack([x / np.abs(x).max(initial=1e-300) for x in (gradients, matrix)])
+    basis, radius = scipy.linalg.orth(effects.T, rcond=100 * zero), None
+    rate = np.linalg.eigvals(basis.T @ matrix @ basis).real.min(initial=np.inf)
+    if (target := learner.target) and basis.size:
+        if not (step_size := learner.optimizer.constant_step):
+            raise UnavailableError("with a target copy, stability needs a plain constant step")
+        distance = width * dynamics.reach(point)
+        moves = distance * scipy.linalg.block_diag(basis.T, basis.T)
+        joint = dynamics.read(*np.split(np.tile(point, 2) + np.vstack([moves, -moves]), 2, axis=1))
+        slopes, params = (np.subtract(*np.split(x, 2)).T / (2 * distance) for x in joint[::2])
+        growth = log_radius_of(step_size * basis.T @ slopes, params[:, : basis.shape[1]], target)
+        rate, radius = -growth / (step_size * (target.period or 1)), float(np.exp(min(growth, 700)))
+    if not zero * dynamics.size < abs(rate) < np.inf:
+        return Verdict("marginal", 0.0, None, radius)
+    return Verdict("stable" if rate > 0 else "unstable", float(rate), None, radius)
+
+
+def _tied(dynamics: Dynamics, point: np.ndarray, is_compared: np.ndarray) -> Verdict:
+    """From the cones that meet there.
+
+    It is unstable if a ray leads away from it, and stable if one quadratic form falls in every
+    cone, and so along their borders too.
+    """
+    q, gradients = dynamics.read(point[None]).values[0], dynamics.gradients(point)
+    reach = float(dynamics.reach(point))
+    gaps = (q.max(axis=1, keepdims=True) - q)[is_compared] / (reach * np.sqrt(dynamics.size))
+    if (is_tied := gaps <= 1e-8).sum() == len(gaps):
+        raise UnavailableError(NO_SLOPE)
+    unit = reach * min(1e-5, gaps[~is_tied].min(initial=1) / 100)
+    try:
+        cones = cones_of(gradients[is_compared], np.where(is_tied, 0, -np.inf))
+        pieces = pieces_of(dynamics, cones, point, unit, 1e-4)
+    except UnavailableError as error:
+        raise UnavailableError(f"{_ON_A_TIE}, and {error}") from error
+    size = max(dynamics.size, *(np.abs(x.A).max() for x in pieces))
+    if not all(np.abs(x.b).max() <= 1e-3 * size for x in pieces if x.is_affine):
+        raise UnavailableError(f"{_ON_A_TIE}, and the update vanishes under only some of them")
+    zero = 1e-4 * size if point.any() else 1e-8 * size
+    if (rate := _escape(dynamics, point, unit, pieces)) < -zero:
+        return Verdict("unstable", rate)
+    if all(x.is_affine for x in pieces) and _all_contract(
+        matrices := np.array([x.A for x in pieces]), zero
+    ):
+        return Verdict("stable", float(np.linalg.eigvals(matrices).real.min()))
+    raise UnavailableError(f"{_ON_A_TIE}, and whether learning returns to it cannot be settled")
+
+
+def _escape(dynamics: Dynamics, point: np.ndarray, unit: float, pieces: list[Piece]) -> float:
+    """The least rate along a ray from the point that the update does not turn from."""
+    rates, vectors = np.linalg.eig(np.nan_to_num([x.A for x in pieces]))
+    rays = vectors.mT[(rates.imag == 0) & (rates.real < 0)].real
+    if not len(rays := np.vstack([rays, -rays])):
+        return 0
+    found = dynamics(point + unit * rays) / unit
+    growth = (found * rays).sum(axis=1)
+    is_straight = np.linalg.norm(found - growth[:, None] * rays, axis=1) <= 1e-3 * growth
+    return -float(growth[is_straight].max(initial=0))
+
+
+def _all_contract(matrices: np.ndarray, zero: float) -> bool:
+    """Whether the plain square, or the form that suits their mean, falls under each of them."""
+    forms = [identity := np.eye(matrices.shape[1])]
+    if np.linalg.eigvals(mean := matrices.mean(axis=0)).real.min() > zero:
+        with contextlib.suppress(np.linalg.LinAlgError):
+            form = scipy.linalg.solve_continuous_lyapunov(mean.T, identity)
+            forms.append(form / np.linalg.norm(form, 2))
+    return any(np.linalg.eigvalsh(x @ matrices + matrices.mT @ x).min() > zero for x in forms)

@@ -1,0 +1,160 @@
+"""The fixed points of an update that is not affine, and where learning goes among them."""
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from rlfa.errors import UnavailableError
+from rlfa.exact.cones import every_root
+from rlfa.exact.dynamics import Dynamics, unit_vectors
+from rlfa.exact.flows import Flow, Outcome, follow
+from rlfa.exact.stability import NO_SLOPE, Verdict, judge
+from rlfa.learning.learner import Learner
+
+_MOST_STARTS, _MOST_POINTS = 128, 64
+_NEWTON_STEPS = 40
+
+
+class Point(NamedTuple):
+    params: np.ndarray  # the value function's weights, flattened
+    values: np.ndarray  # [states] or [states, actions]
+    verdict: Verdict
+    coordinates: np.ndarray | None = None  # as a point of the `Dynamics`
+
+
+class Survey(NamedTuple):
+    """What is known of one run's expected update.
+
+    Attributes:
+        points: By rising weights.
+        complete: Whether those are known to hold every isolated fixed point.
+        flow: What the update does from the initial weights.
+        main: The point that it reaches or, if it reaches none, the nearest to those weights.
+        doubt: Why the points may not be all, or why nothing is known.
+        first_values: Those at the initial weights.
+        path: Of the flow, in the coordinates of the `Dynamics`.
+    """
+
+    points: list[Point]
+    complete: bool = False
+    flow: Outcome = "undecided"
+    main: Point | None = None
+    doubt: str = ""
+    first_values: np.ndarray | None = None
+    path: np.ndarray | None = None
+
+
+def survey(
+    dynamics: Dynamics, learner: Learner, is_compared: np.ndarray | None, widely: bool = True
+) -> Survey:
+    """Use it under `in_float64`.
+
+    Args:
+        is_compared: With linear action values, the states whose greedy actions matter.
+        widely: Whether to look for fixed points away from the flow.
+    """
+    roots, complete, budget = list[np.ndarray](), False, dynamics.affordable
+    doubt = "the expected update is not affine" if widely else "only its flow was followed"
+    if is_compared is not None:
+        try:
+            roots, complete, doubt = every_root(dynamics, is_compared), True, ""
+        except UnavailableError as error:
+            doubt = str(error)
+    dynamics.affordable = budget
+    # A target copy lags by whole steps, so the flow of small ones would not describe it.
+    flow = Flow("undecided", dynamics.start[None]) if learner.target else follow(dynamics)
+    outcome, end = _ending(dynamics, flow, roots)
+    dynamics.affordable = budget
+    guesses = newton(dynamics, _starts(dynamics, flow.path[-1])) if widely and not complete else []
+
+    points: list[Point] = []
+    for i, root in enumerate(_distinct(dynamics, [*[end] * (end is not None), *roots, *guesses])):
+        verdict = judge(dynamics, root, learner, is_compared)
+        if verdict.reason == NO_SLOPE and not dynamics.update.approximator.is_linear:
+            root = _off_the_kink(dynamics, root)
+            verdict = judge(dynamics, root, learner, is_compared)
+        is_flat = verdict.status == "marginal" and any(x.verdict == verdict for x in points)
+        if i >= _MOST_POINTS and len(points) >= _MOST_POINTS:
+            complete, doubt = False, f"there are more than {_MOST_POINTS} fixed points"
+            break
+        if not is_flat:  # One point stands for a continuum.
+            _, (values,), (params,) = dynamics.read(root[None])
+            points.append(Point(params + 0, values, verdict, root))
+    distance = lambda x: np.linalg.norm(x.coordinates - dynamics.start)  # noqa: E731
+    main = points[0] if end is not None else min(points, key=distance, default=None)
+    points.sort(key=lambda x: x.params.round(9).tolist())
+    first_values = dynamics.read(dynamics.start[None]).values[0]
+    return Survey(points, complete, outcome, main, doubt, first_values, flow.path)
+
+
+@np.errstate(all="ignore")
+def newton(dynamics: Dynamics, points: np.ndarray) -> list[np.ndarray]:
+    """The roots to which Newton's method leads from these points."""
+    found: list[np.ndarray] = []
+    for _ in range(_NEWTON_STEPS):
+        if not len(points):
+            break
+        pushes, matrices, reach = dynamics(points), dynamics.slopes(points), dynamics.reach(points)
+        is_sound = np.isfinite(matrices).all(axis=(1, 2)) & np.isfinite(pushes).all(axis=1)
+        is_sound &= reach < 1e8 * dynamics.scale
+        points, pushes, matrices, reach = (x[is_sound] for x in (points, pushes, matrices, reach))
+        with contextlib.suppress(np.linalg.LinAlgError):
+            moves = (np.linalg.pinv(matrices, rtol=1e-9) @ pushes[..., None])[..., 0]
+            lengths = np.linalg.norm(moves, axis=1) / reach
+            points = points + moves / np.maximum(1, lengths / 4)[:, None]
+            # Where the update merely fades, as a softmax's can, it has no slope left either.
+            slope = np.abs(matrices).max(axis=(1, 2), initial=0)
+            is_root = np.linalg.norm(pushes, axis=1) <= 1e-9 * slope * reach
+            found += [*points[(lengths < 1e-9) & is_root & (slope > 1e-8 * dynamics.size)]]
+            points = points[lengths >= 1e-9]
+    return found
+
+
+def _ending(
+    dynamics: Dynamics, flow: Flow, roots: list[np.ndarray]
+) -> tuple[Outcome, np.ndarray | None]:
+    """The outcome, and the fixed point if it converges to one."""
+    if flow.outcome != "converges":
+        return flow.outcome, None
+    reach = dynamics.reach(end := flow.path[-1])
+    is_still = np.linalg.norm(dynamics(end[None])) <= 1e-10 * dynamics.push * reach / dynamics.scale
+    for near in (
+        lambda: roots,
+        lambda: [] if len(end) > 64 and is_still else newton(dynamics, end[None]),
+    ):
+        root = min(near(), key=lambda x: np.linalg.norm(x - end), default=None)
+        if root is not None and np.linalg.norm(root - end) <= 1e-3 * reach:
+            return "converges", root
+    return ("converges", end) if is_still else ("oscillates", None)
+
+
+def _off_the_kink(dynamics: Dynamics, root: np.ndarray) -> np.ndarray:
+    """A network has many weights for the same values, and the flow may end at a ReLU's kink."""
+    nudged = root + 1e-3 * dynamics.reach(root) * unit_vectors(1, len(root))
+    near = (x for x in newton(dynamics, nudged) if len(_distinct(dynamics, [root, x])) == 1)
+    return next(near, root)
+
+
+def _starts(dynamics: Dynamics, end: np.ndarray) -> np.ndarray:
+    """As many as can be afforded: the ends of the flow, 0, and random ones of many sizes."""
+    count = len(end)
+    most = dynamics.affordable // (_NEWTON_STEPS // 2 * (2 * count + 1))
+    sizes = dynamics.scale * np.random.default_rng(0).permutation(np.logspace(-2, 2, _MOST_STARTS))
+    drawn = sizes[:, None] * unit_vectors(_MOST_STARTS, count)
+    return np.vstack([end, 0 * end, dynamics.start, drawn])[: max(1, min(most, _MOST_STARTS))]
+
+
+def _distinct(dynamics: Dynamics, roots: list[np.ndarray]) -> list[np.ndarray]:
+    """Weights that give the same values count as one. What is 0 to rounding is made so."""
+    if not roots:
+        return []
+    points = np.array(roots)
+    points[np.linalg.norm(points, axis=1) <= 1e-10 * dynamics.scale] = 0
+    kept: list[int] = []
+    values = dynamics.read(points).values[:, dynamics.visited]
+    for i, own in enumerate(values):
+        near = 1e-7 * max(dynamics.value_scale, np.abs(own).max())
+        if not (np.abs(values[kept] - own).max(axis=1) <= near).any():
+            kept.append(i)
+    return [*points[kept]]
