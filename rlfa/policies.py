@@ -27,8 +27,8 @@ def _shared(total: Any, among: Any) -> Any:
 
 def softmax(q: Array, temperature: Any) -> Array:
     """In proportion to exp(q / temperature). At temperature 0 it is greedy."""
-    gap = q - q.max(axis=-1, keepdims=True)
-    return jax.nn.softmax(jnp.where(gap == 0, 0, gap / temperature))
+    best = q.max(axis=-1, keepdims=True)  # If fused with a product, q - best may miss 0 there.
+    return jax.nn.softmax(jnp.where(q == best, 0, (q - best) / temperature))
 
 
 def expected(q: Any, probs: Any) -> Array:

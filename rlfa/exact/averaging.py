@@ -104,7 +104,7 @@ class MeanUpdate(Struct):
         ends = listing.position, listing.following
         source, destination = ends[::-1] if listing.backward else ends
 
-        def case(t: Transition, source: Array, chance: Array) -> PyTree:
+        def case(t: Transition, source: AnyArray, chance: AnyArray) -> PyTree:
             trace = jax.tree.map(lambda x: x[jnp.minimum(source, restart - 1)], state.trace)
             t = observed(t, approximator.observe, each=True)
             direction, trace = learner.direction(approximator.value, state._replace(trace=trace), t)

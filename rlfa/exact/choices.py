@@ -66,7 +66,8 @@ class Choices(Struct):
         arrival = np.where(outcomes.ends, len(problem.states), outcomes.next_state)
         tables = (x.reshape(*problem.available.shape, -1) for x in (outcomes.probability, arrival))
         visits = chains.long_run_share(problem.stream) if exploration.amount is None else None
-        draws = t, cases.picks[case], coin.shares[side], *tables
+        probability, arrival = tables
+        draws = t, cases.picks[case], coin.shares[side], probability, arrival
         return Choices(*draws, problem.start, problem.behavior, exploration, visits, backward)
 
     @property
@@ -80,7 +81,9 @@ class Choices(Struct):
     def under(self, values: Array, blur: Array | float) -> Listing:
         epsilon, step = self.exploration.amount, jnp.int32(0)
         if self.exploration.kind != "epsilon_greedy":
-            return self.taking(self.exploration.probs(values, self.behavior, step, None))
+            return self.taking(
+                self.exploration.probs(values, jnp.asarray(self.behavior), step, None)
+            )
         greedy = softmax(values, blur)
         return self.taking(greedy + epsilon * (epsilon_greedy(values, 1) - greedy))
 
@@ -149,7 +152,7 @@ def long_run_share(chain: Array, start: AnyArray) -> Array:
     rounding = 4 * jnp.finfo(chain.dtype).eps
     first = jnp.int32(0), (chain + jnp.eye(len(chain), dtype=chain.dtype)) / 2, chain.max() + 1
     found = jax.lax.while_loop(lambda x: (x[0] < _DOUBLINGS) & (x[2] > rounding), square, first)
-    return start @ found[1]
+    return jnp.dot(start, found[1])
 
 
 def _first_visits(chain: Array) -> Array:

@@ -161,7 +161,7 @@ def _root(piece: Piece, size: float) -> np.ndarray | None:
     if np.linalg.norm(along[~kept]) > 1e-10 * max(size, np.linalg.norm(b)):
         return None
     point, free = right[kept].T @ (along[kept] / singular[kept]), right[~kept].T
-    rounding = 1e-9 * np.linalg.norm(cone.normals, axis=1) * max(1, np.linalg.norm(point))
+    rounding = 1e-9 * np.linalg.norm(cone.normals, axis=1) * np.maximum(1, np.linalg.norm(point))
     if free.size and cone.normals.size:
         rows = np.column_stack([cone.normals @ free, cone.gaps(point)])
         rows[np.abs(rows) <= rounding[:, None]] = 0

@@ -11,7 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from rlfa._xla.compiler import MATRICES, ONE_KERNEL
-from rlfa._xla.executables import Placement, Signature, executable
+from rlfa._xla.executables import Executable, Placement, Signature, executable
 from rlfa._xla.indexing import part, with_part
 from rlfa._xla.structs import PyTree, size
 from rlfa.approx.spans import check_weights
@@ -65,7 +65,8 @@ class Dynamics:
         weights, trace = update.learner.rule.init(jax.tree.map(jnp.asarray, params))
         self.affordable = affordable(update, size(weights), trace, most_work)
         self._arguments = jax.device_put(jax.tree.map(np.asarray, (update, weights)))
-        self._rows, self._programs = int(np.clip(2**11 // size(weights), 4, 256)), dict()  # noqa: C408
+        self._rows = int(np.clip(2**11 // size(weights), 4, 256))  # points in one call
+        self._programs: dict[int, tuple[Executable, list[Array]]] = {}
         first = np.concatenate([np.ravel(x) for x in jax.tree.leaves(weights)], dtype=float)
         self.origin, self.basis, self.start = 0 * first, np.eye(len(first)), first
         self.scale = float(np.linalg.norm(first)) or 1.0
@@ -216,8 +217,8 @@ def _at_each(
 
     @jax.jit  # It is then traced only once.
     def at(rows: Array) -> tuple[Array, ...]:
-        weights, *copy = map(unravel, rows)
-        direction, params = update(weights, *copy, blur=blur), update.learner.rule.params(weights)
+        weights, copy = unravel(rows[0]), unravel(rows[1]) if len(rows) > 1 else None
+        direction, params = update(weights, copy, blur), update.learner.rule.params(weights)
         return ravel_pytree(direction)[0], update.values(weights), ravel_pytree(params)[0]
 
     def store(i: Array, carry: PyTree) -> PyTree:

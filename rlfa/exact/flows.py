@@ -25,13 +25,14 @@ class Flow(NamedTuple):
     path: np.ndarray  # [moments, coordinates]
 
 
-def follow(dynamics: Dynamics) -> Flow:
+def follow(dynamics: Dynamics, roots: list[np.ndarray]) -> Flow:
     """Integrates adaptively, with implicit steps where the rates differ widely.
 
     That stalls where the update jumps back and forth, as at a ReLU's kink. Small plain steps then
-    take over, for twice as long each time.
+    take over, for twice as long each time. It stops on coming very near one of the known `roots`,
+    where its own error could carry it across a tie.
     """
-    follower, steps = _Follower(dynamics), 500
+    follower, steps = _Follower(dynamics, roots), 500
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda")  # Its status says so too.
         while not (outcome := follower.integrate() or follower.take(steps)):
@@ -42,7 +43,9 @@ def follow(dynamics: Dynamics) -> Flow:
 class _Follower:
     """Its time is in units of the update's usual speed."""
 
-    def __init__(self, dynamics: Dynamics) -> None:
+    def __init__(self, dynamics: Dynamics, roots: list[np.ndarray]) -> None:
+        is_apart = lambda x: np.linalg.norm(x - dynamics.start) > 1e-3 * dynamics.scale  # noqa: E731
+        self._roots = np.reshape([*filter(is_apart, roots)], (-1, len(dynamics.start)))
         self._dynamics, self.path = dynamics, [dynamics.start]
         self._speed, self._size = dynamics.push / dynamics.scale, dynamics.value_scale
         self._step = _PLAIN_STEP / self._speed
@@ -73,7 +76,7 @@ class _Follower:
         for _ in range(10):
             if not np.isfinite(slope := dynamics.slopes(point[None], 1e-10)[0]).all():
                 return "undecided"
-            self._step = _PLAIN_STEP / max(np.linalg.norm(slope), self._speed)
+            self._step = _PLAIN_STEP / max(float(np.linalg.norm(slope)), self._speed)
             point = dynamics.stepped(point, self._step, min(steps // 10, dynamics.affordable))
             self._velocity(0, point)
             self.path.append(point)
@@ -88,6 +91,8 @@ class _Follower:
         if size > _FAR * dynamics.value_scale or reach > _FAR * dynamics.scale:
             return "diverges"
         if (push := np.linalg.norm(direction)) <= _STILL * self._speed * reach:
+            return "converges"
+        if (np.linalg.norm(self._roots - self.path[-1], axis=1) <= 1e-6 * reach).any():
             return "converges"
         is_spent = len(self.path) > _MOST_STEPS or dynamics.affordable <= 0
         return "undecided" if is_spent or not np.isfinite(push) else None
@@ -124,5 +129,5 @@ class _Laps:
         height = lambda time: (between(time) - self._mark) @ normal  # noqa: E731
         if height(solver.t_old) < 0 < height(solver.t):
             crossing = between(optimize.brentq(height, solver.t_old, solver.t))
-            self._returns += np.linalg.norm(crossing - self._mark) < 1e-4 * self._width
+            self._returns += bool(np.linalg.norm(crossing - self._mark) < 1e-4 * self._width)
         return self._returns >= 2

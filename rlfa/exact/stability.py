@@ -46,7 +46,7 @@ def _slope(
 ) -> np.ndarray | None:
     """A, if it predicts the update all around the point."""
     matrix, distance = dynamics.slopes(point[None], width)[0], width * dynamics.reach(point)
-    moves = distance * np.vstack([half := unit_vectors(16, len(point)), -half])
+    moves = distance * np.vstack([half := unit_vectors(16, len(point)), -half / 2])
     found = dynamics(np.vstack([point, point + moves]))
     with np.errstate(invalid="ignore"):
         error = np.linalg.norm(found[1:] - found[0] + moves @ matrix.T, axis=1).max()
@@ -72,7 +72,8 @@ def _smooth(
             raise UnavailableError("with a target copy, stability needs a plain constant step")
         distance = width * dynamics.reach(point)
         moves = distance * scipy.linalg.block_diag(basis.T, basis.T)
-        joint = dynamics.read(*np.split(np.tile(point, 2) + np.vstack([moves, -moves]), 2, axis=1))
+        points, copies = np.split(np.tile(point, 2) + np.vstack([moves, -moves]), 2, axis=1)
+        joint = dynamics.read(points, copies)
         slopes, params = (np.subtract(*np.split(x, 2)).T / (2 * distance) for x in joint[::2])
         growth = log_radius_of(step_size * basis.T @ slopes, params[:, : basis.shape[1]], target)
         rate, radius = -growth / (step_size * (target.period or 1)), float(np.exp(min(growth, 700)))

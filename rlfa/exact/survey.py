@@ -1,6 +1,7 @@
 """The fixed points of an update that is not affine, and where learning goes among them."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from rlfa.exact.flows import Flow, Outcome, follow
 from rlfa.exact.stability import NO_SLOPE, Verdict, judge
 from rlfa.learning.learner import Learner
 
-_MOST_STARTS, _MOST_POINTS = 128, 64
+MAX_POINTS = 64
+
+_MOST_STARTS = 128
 _NEWTON_STEPS = 40
 
 
@@ -63,24 +66,20 @@ def survey(
             doubt = str(error)
     dynamics.affordable = budget
     # A target copy lags by whole steps, so the flow of small ones would not describe it.
-    flow = Flow("undecided", dynamics.start[None]) if learner.target else follow(dynamics)
+    flow = Flow("undecided", dynamics.start[None]) if learner.target else follow(dynamics, roots)
     outcome, end = _ending(dynamics, flow, roots)
     dynamics.affordable = budget
     guesses = newton(dynamics, _starts(dynamics, flow.path[-1])) if widely and not complete else []
 
     points: list[Point] = []
-    for i, root in enumerate(_distinct(dynamics, [*[end] * (end is not None), *roots, *guesses])):
-        verdict = judge(dynamics, root, learner, is_compared)
-        if verdict.reason == NO_SLOPE and not dynamics.update.approximator.is_linear:
-            root = _off_the_kink(dynamics, root)
-            verdict = judge(dynamics, root, learner, is_compared)
-        is_flat = verdict.status == "marginal" and any(x.verdict == verdict for x in points)
-        if i >= _MOST_POINTS and len(points) >= _MOST_POINTS:
-            complete, doubt = False, f"there are more than {_MOST_POINTS} fixed points"
+    for root in _distinct(dynamics, [*([] if end is None else [end]), *roots, *guesses]):
+        if len(points) == MAX_POINTS:
+            complete, doubt = False, f"only {MAX_POINTS} are listed"
             break
-        if not is_flat:  # One point stands for a continuum.
-            _, (values,), (params,) = dynamics.read(root[None])
-            points.append(Point(params + 0, values, verdict, root))
+        point = _judged(dynamics, root, learner, is_compared)
+        is_flat = point.verdict.status == "marginal" and not _is_isolated(dynamics, root)
+        if not (is_flat and any(x.verdict == point.verdict for x in points)):
+            points.append(point)  # One stands for any continuum.
     distance = lambda x: np.linalg.norm(x.coordinates - dynamics.start)  # noqa: E731
     main = points[0] if end is not None else min(points, key=distance, default=None)
     points.sort(key=lambda x: x.params.round(9).tolist())
@@ -119,21 +118,28 @@ def _ending(
         return flow.outcome, None
     reach = dynamics.reach(end := flow.path[-1])
     is_still = np.linalg.norm(dynamics(end[None])) <= 1e-10 * dynamics.push * reach / dynamics.scale
-    for near in (
-        lambda: roots,
-        lambda: [] if len(end) > 64 and is_still else newton(dynamics, end[None]),
-    ):
-        root = min(near(), key=lambda x: np.linalg.norm(x - end), default=None)
-        if root is not None and np.linalg.norm(root - end) <= 1e-3 * reach:
-            return "converges", root
+    is_near = lambda x: np.linalg.norm(x - end) <= 1e-3 * reach  # noqa: E731
+    if near := [*filter(is_near, roots)] or [*filter(is_near, newton(dynamics, end[None]))]:
+        return "converges", min(near, key=lambda x: float(np.linalg.norm(x - end)))
     return ("converges", end) if is_still else ("oscillates", None)
+
+
+def _judged(
+    dynamics: Dynamics, root: np.ndarray, learner: Learner, is_compared: np.ndarray | None
+) -> Point:
+    verdict = judge(dynamics, root, learner, is_compared)
+    if verdict.reason == NO_SLOPE and not dynamics.update.approximator.is_linear:
+        root = _off_the_kink(dynamics, root)
+        verdict = judge(dynamics, root, learner, is_compared)
+    _, (values,), (params,) = dynamics.read(root[None])
+    return Point(params + 0, values + 0, verdict, root)  # Adding 0 turns -0 into it.
 
 
 def _off_the_kink(dynamics: Dynamics, root: np.ndarray) -> np.ndarray:
     """A network has many weights for the same values, and the flow may end at a ReLU's kink."""
     nudged = root + 1e-3 * dynamics.reach(root) * unit_vectors(1, len(root))
-    near = (x for x in newton(dynamics, nudged) if len(_distinct(dynamics, [root, x])) == 1)
-    return next(near, root)
+    values, near = _visited_values(dynamics, root), newton(dynamics, nudged)
+    return next((x for x in near if _match(dynamics, _visited_values(dynamics, x), values)), root)
 
 
 def _starts(dynamics: Dynamics, end: np.ndarray) -> np.ndarray:
@@ -145,16 +151,28 @@ def _starts(dynamics: Dynamics, end: np.ndarray) -> np.ndarray:
     return np.vstack([end, 0 * end, dynamics.start, drawn])[: max(1, min(most, _MOST_STARTS))]
 
 
-def _distinct(dynamics: Dynamics, roots: list[np.ndarray]) -> list[np.ndarray]:
-    """Weights that give the same values count as one. What is 0 to rounding is made so."""
-    if not roots:
-        return []
-    points = np.array(roots)
-    points[np.linalg.norm(points, axis=1) <= 1e-10 * dynamics.scale] = 0
-    kept: list[int] = []
-    values = dynamics.read(points).values[:, dynamics.visited]
-    for i, own in enumerate(values):
-        near = 1e-7 * max(dynamics.value_scale, np.abs(own).max())
-        if not (np.abs(values[kept] - own).max(axis=1) <= near).any():
-            kept.append(i)
-    return [*points[kept]]
+def _distinct(dynamics: Dynamics, roots: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """A continuum of weights with the same values counts as one. What is nearly 0 is made so."""
+    kept, their_values = np.zeros((0, len(dynamics.start))), np.zeros((0, dynamics.visited.sum()))
+    for root in roots:
+        root = root * (np.linalg.norm(root) > 1e-10 * dynamics.scale)
+        if (np.linalg.norm(kept - root, axis=1) <= 1e-7 * dynamics.reach(root)).any():
+            continue
+        values = _visited_values(dynamics, root)
+        if not _match(dynamics, their_values, values).any() or _is_isolated(dynamics, root):
+            kept, their_values = np.vstack([kept, root]), np.vstack([their_values, values])
+            yield root
+
+
+def _is_isolated(dynamics: Dynamics, root: np.ndarray) -> bool:
+    singular = np.linalg.svdvals(np.nan_to_num(dynamics.slopes(root[None])[0]))
+    return singular[-1] > 1e-8 * max(singular[0], dynamics.size)
+
+
+def _visited_values(dynamics: Dynamics, point: np.ndarray) -> np.ndarray:
+    return dynamics.read(point[None]).values[0, dynamics.visited]
+
+
+def _match(dynamics: Dynamics, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    rounding = 1e-7 * max(dynamics.value_scale, np.abs(values).max())
+    return np.abs(rows - values).max(axis=-1) <= rounding

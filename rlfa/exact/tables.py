@@ -5,6 +5,7 @@ update shrinks every small box of tables around it, and the only one if it shrin
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from rlfa._xla.structs import PyTree
+from rlfa._xla.structs import AnyArray, PyTree
 from rlfa.approx.approximator import Approximator, Observation
 from rlfa.approx.linear import on_table
 from rlfa.errors import UnavailableError
@@ -143,8 +144,8 @@ class _Table:
         if arrays * len(pairs) > MAX_RATED:
             return None
         shape, cases = (arrays, self._rows.shape[1], q.shape[1]), len(self._pair)
-        units = np.eye(np.prod(shape)).reshape(*shape, -1).repeat(cases, -1)
-        case, width = np.tile(np.arange(cases), np.prod(shape)), 1e-6 * _size(q)
+        units = np.eye(math.prod(shape)).reshape(*shape, -1).repeat(cases, -1)
+        case, width = np.tile(np.arange(cases), math.prod(shape)), 1e-6 * _size(q)
         below, still, above = (self._changes(q, x * width * units, case) for x in (-1, 0, 1))
         if np.abs(below + above - 2 * still).max() > 1e-4 * np.abs(above - below).max():
             return None
@@ -157,8 +158,8 @@ class _Table:
         matrix = np.zeros((arrays, q.size, arrays, q.size))
         places = moved, self._pair[case], read, self._rows[case, row] * q.shape[1] + action
         np.add.at(matrix, places, slopes * self._chance * visits[self._pair])
-        matrix = matrix[:, pairs][..., pairs].reshape(arrays * len(pairs), -1)
-        return float(np.linalg.eigvals(matrix).real.min())
+        square = matrix[:, pairs][..., pairs].reshape(arrays * len(pairs), -1)
+        return float(np.linalg.eigvals(square).real.min())
 
     def _means(self, changes: np.ndarray) -> np.ndarray:
         return np.array([np.bincount(self._pair, self._chance * x) for x in changes])
@@ -205,13 +206,13 @@ def _own_change(
     linear, (leaves, structure) = probes.linear(rows, actions), jax.tree.flatten(rule.init(q)[0])
     weights = jax.tree.unflatten(structure, [x + noise[i] for i, x in enumerate(leaves)])
     values = jnp.where(available, rule.params(weights), -jnp.inf)
-    probs = exploration.probs(values, behavior, np.int32(0), None)
+    probs = exploration.probs(values, behavior, jnp.int32(0), None)
     following = Observation(None, available[1:].reshape(*t.reward.shape, -1))
     t = on_table(t._replace(obs=Observation(None, available[0]), next_obs=following))
     is_taken = np.arange(actions) == t.action
     t = t._replace(behavior_prob=jnp.where(is_taken, probs[0], 0).sum(), next_probs=probs[1])
 
-    def change(next_action: Array, side: Array) -> Array:
+    def change(next_action: AnyArray, side: AnyArray) -> Array:
         drawn = t._replace(next_action=next_action, coin=side)
         found = learner.direction(linear.value, LearnerState(weights, None), drawn)[0]
         own = (jnp.where(is_taken, x[0], 0).sum() for x in jax.tree.leaves(rule.scale(found)))

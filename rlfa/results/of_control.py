@@ -94,7 +94,7 @@ def _solve(study: Study, case: Case, agent: Agent) -> Solved:
             Choices.of(problem, agent, approximator),
             tried_pairs(problem, exploration),
         )
-        is_compared = visited.any(axis=1) if approximator.is_linear else None
+        is_compared = np.asarray(visited.any(axis=1)) if approximator.is_linear else None
         return solve_runs(study, case, agent.learner, choices, visited, describe, is_compared)
     except UnavailableError as error:
         return Solved.unavailable(error)
@@ -116,7 +116,8 @@ def _fields(problem: Problem, point: Point, *_: object) -> Entry:
 
 
 def _exact(problem: Problem | None, agent: Agent, solved: Solved) -> Entry:
-    entry, exploration = solved.entry() | {"errors": UNKNOWN}, agent.exploration
+    entry: Entry = solved.entry() | {"errors": UNKNOWN}
+    exploration = agent.exploration
     if problem is None or (q := entry.get("action_values")) is None or len(solved.runs) > 1:
         return entry
     notes, entry["online_return"] = [], None

@@ -31,7 +31,7 @@ def add_shares(node: h5py.Group, exact: OfMethod, sampled: list[Entry]) -> None:
             for i in counts:
                 is_scored = (np.isfinite(points[i][name]).T & reached).T
                 distances = _distance(ends[:, is_scored], points[i][name][is_scored])
-                counts[i] += np.count_nonzero(distances <= points[i]["radius"])
+                counts[i] += int((distances <= points[i]["radius"]).sum())
         runs["shares"] = [
             counts[i] / runs["seeds"] if i in counts else None for i in range(len(points))
         ]
