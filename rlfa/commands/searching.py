@@ -87,7 +87,7 @@ def search(
     if file and out is not None:
         write_config(file, text := io.StringIO())  # type: ignore[arg-type]
         Path(out).write_text(_HEADER.format(method.label, found["rate"]) + text.getvalue(), "utf-8")
-    summary = {"format": FORMAT, "found": bool(found), "tried": hunt.tried}
+    summary: dict[str, Any] = {"format": FORMAT, "found": bool(found), "tried": hunt.tried}
     summary |= dict.fromkeys((*Size._fields, "rate")) | found
     summary |= {"method": method.label, "limits": limits | {"on_policy": on_policy}}
     return plain(summary | {"sizes": [size._asdict() for size in hunt.sizes], "config": file})
@@ -133,7 +133,7 @@ def _subject(study: Study, on_policy: bool) -> tuple[Agent, Form]:
         raise InputError("takes no steps, so it cannot be unstable")
     if agent.exploration.changes:
         raise InputError("needs exploration that does not change; give it one `epsilon`")
-    policies = ("behavior",) if on_policy else ("behavior", "target")
+    policies: tuple[str, ...] = ("behavior",) if on_policy else ("behavior", "target")
     if is_control:
         policies = ("behavior",) * (agent.exploration.amount is None)
         if on_policy and policies:
@@ -149,7 +149,7 @@ def _shown(
     (method,), given = study.methods, document.data
     entry = {key: x for key, x in method.resolved.items() if key in _keys(given, method.resolved)}
     own = given["methods"] if "<Python object" in str(entry) else [entry]
-    base = {"task": study.config.task, "problem": None} | given | {"methods": own}
+    base: dict[str, Any] = {"task": study.config.task, "problem": None} | given | {"methods": own}
     base = {"step_size": _one_digit(0.2 / suspect.steepness, math.floor), "seeds": 100} | base
     for weights in suspect.initial_weights[:4]:
         config = base | {"problem": suspect.problem | {"initial_weights": weights}}

@@ -40,17 +40,15 @@ def descend(scorer: Scorer, discount: float, rng: np.random.Generator, seconds: 
         if time.monotonic() > began + seconds:
             break
         shape = _CLIMBERS, BATCH // _CLIMBERS, count
-        sizes, shares = 10 ** rng.uniform([[-1.5], [-1]], 0, (*shape[:2], 2, 1)).transpose(
-            2, 0, 1, 3
-        )
+        sizes, shares = (10 ** rng.uniform(x, 0, (*shape[:2], 1)) for x in (-1.5, -1))
         varied = rows[:, None] + sizes * rng.normal(size=shape) * (rng.random(shape) < shares)
         varied = varied.clip(-1, 1)
         found = scorer(_drafts(scorer, varied.reshape(BATCH, -1), discount)).scores.reshape(
             shape[:2]
         )
-        best, tried = (np.arange(_CLIMBERS), found.argmin(axis=1)), tried + BATCH
-        is_better = found[best] < scores
-        rows[is_better], scores[is_better] = varied[best][is_better], found[best][is_better]
+        top, tried = (np.arange(_CLIMBERS), found.argmin(axis=1)), tried + BATCH
+        is_better = found[top] < scores
+        rows[is_better], scores[is_better] = varied[top][is_better], found[top][is_better]
     first = jax.tree.map(lambda x: x[scores.argmin()], _drafts(scorer, rows, discount))
     return Attempt(first, float(scores.min()), tried)
 

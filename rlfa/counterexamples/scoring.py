@@ -83,7 +83,7 @@ class Scorer:
         return Scores(scores[:count], rays[:count])
 
     def params(self, weights: np.ndarray) -> np.ndarray:
-        return np.asarray(self._rule.params(self._unravel(weights)))
+        return np.asarray(self._rule.params(self._unravel(jnp.asarray(weights))))
 
     def _along_rays(
         self, drafts: Draft, scores: np.ndarray, rates: np.ndarray, rays: np.ndarray

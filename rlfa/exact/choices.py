@@ -64,9 +64,9 @@ class Choices(Struct):
             coin=coin.sides[side],
         )
         arrival = np.where(outcomes.ends, len(problem.states), outcomes.next_state)
-        tables = (x.reshape(*problem.available.shape, -1) for x in (outcomes.probability, arrival))
+        by_pair = *problem.available.shape, -1
+        probability, arrival = outcomes.probability.reshape(by_pair), arrival.reshape(by_pair)
         visits = chains.long_run_share(problem.stream) if exploration.amount is None else None
-        probability, arrival = tables
         draws = t, cases.picks[case], coin.shares[side], probability, arrival
         return Choices(*draws, problem.start, problem.behavior, exploration, visits, backward)
 

@@ -158,7 +158,7 @@ def _root(piece: Piece, size: float) -> np.ndarray | None:
     cone, matrix, b, _ = piece
     left, singular, right = np.linalg.svd(matrix)
     kept, along = singular > 1e-11 * max(size, singular[0]), left.T @ b
-    if np.linalg.norm(along[~kept]) > 1e-10 * max(size, np.linalg.norm(b)):
+    if np.linalg.norm(along[~kept]) > 1e-10 * np.maximum(size, np.linalg.norm(b)):
         return None
     point, free = right[kept].T @ (along[kept] / singular[kept]), right[~kept].T
     rounding = 1e-9 * np.linalg.norm(cone.normals, axis=1) * np.maximum(1, np.linalg.norm(point))

@@ -117,11 +117,13 @@ def _ending(
     if flow.outcome != "converges":
         return flow.outcome, None
     reach = dynamics.reach(end := flow.path[-1])
-    is_still = np.linalg.norm(dynamics(end[None])) <= 1e-10 * dynamics.push * reach / dynamics.scale
     is_near = lambda x: np.linalg.norm(x - end) <= 1e-3 * reach  # noqa: E731
     if near := [*filter(is_near, roots)] or [*filter(is_near, newton(dynamics, end[None]))]:
         return "converges", min(near, key=lambda x: float(np.linalg.norm(x - end)))
-    return ("converges", end) if is_still else ("oscillates", None)
+    push = np.linalg.norm(dynamics(end[None]))
+    if push <= 1e-10 * dynamics.push * reach / dynamics.scale:
+        return "converges", end
+    return "oscillates" if np.isfinite(push) else "undecided", None  # Only blurring stilled it.
 
 
 def _judged(

@@ -59,7 +59,8 @@ class ControlJob(Job[Agent]):
         agent, source, learner = self.learners, self.source, self.learners.learner
         check_needs(learner, self.approximator, "table", "backward")
         if self.options.sampling == "iid":
-            raise InputError("in control it is trajectory or expected, not iid", "sampling")
+            cause = "in control a run follows its own trajectory, or takes `expected` steps"
+            raise InputError(cause, "sampling")
         if self._is_expected and (not source.model or self.replay or agent.counts_visits):
             raise InputError(
                 "`sampling: expected` needs a table of outcomes, and takes no replay and no "
