@@ -53,7 +53,7 @@ def interpreted(
         leaves, structure = jax.tree.flatten(args)
         one_run = tuple((x.shape[:-lanes], x.dtype) for x in leaves)
         program, results = _traced(function, structure, one_run)
-        apply: Any = _apply
+        apply: Any = functools.partial(_apply, lanes)
         with np.errstate(all="ignore"):
             found: Any = interpret(program, leaves, apply, constant)
             if summed:
@@ -97,13 +97,16 @@ def _traced(function: Callable[..., PyTree], structure: PyTree, leaves: PyTree) 
     return core.ClosedJaxpr(needed, program.consts), (jax.tree.structure(shapes), shapes)
 
 
-def _apply(equation: Any, args: list[Value]) -> list[Value]:
+def _apply(lanes: int, equation: Any, args: list[Value]) -> list[Value]:
     """One operation. A value has as many axes as it has in one run, and then the lanes."""
     if len(equation.outvars) != 1:
         raise NeedsCompiling
     result, operands = equation.outvars[0].aval, [x.aval for x in equation.invars]
     is_float = getattr(result, "dtype", None) == np.float64
     name, params = equation.primitive.name, equation.params
+    if name == "iota":
+        count = np.arange(result.shape[params["dimension"]], dtype=result.dtype)
+        return [_placed(count[(..., *[None] * lanes)], [params["dimension"]], result.ndim)]
     found = _arithmetic(name, params, args, operands, result) if is_float else None
     if found is None:
         found = _on_arrays(name, params, [*map(dense, args)], operands, result)
@@ -154,6 +157,10 @@ def _on_arrays(name: str, params: Any, args: list[np.ndarray], operands: Any, re
             return _placed(x, np.argsort(params["permutation"]).tolist(), result.ndim)
         case "reduce_max", [x] if operands[0].size:
             return x.max(params["axes"])
+        case "argmax", [x]:
+            return x.argmax(*params["axes"])
+        case "reduce_and" | "reduce_or", [x] if x.dtype == bool:
+            return (x.all if name == "reduce_and" else x.any)(params["axes"])
         case "squeeze", [x]:
             return x.squeeze(params["dimensions"])
         case "reshape", [x] if params["dimensions"] is None:

@@ -191,7 +191,8 @@ def test_a_users_loss_learns_with_its_swept_settings(write, tmp_path):
     for result, scale in zip(results.summary["problems"][0]["results"], [1, 4], strict=True):
         assert result["settings"] == {"scale": scale, "step_size": 1, "epsilon": 1}
         assert result["sampled"]["action_values"] == (scale * optimal).tolist()
-        assert result["exact"]["status"] == "unavailable"
+        assert result["exact"]["status"] == "stable"
+        assert np.allclose(result["exact"]["action_values"], scale * optimal, rtol=1e-9, atol=0)
 
 
 @pytest.mark.parametrize(

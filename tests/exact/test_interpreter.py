@@ -20,6 +20,10 @@ FUNCTIONS = {
     "a gradient": lambda w, x, a: jax.grad(lambda w: optax.huber_loss(w @ x, a))(w),
     "joins": lambda w, x, a: jnp.concatenate([jnp.stack([w, x], 1), jnp.full((4, 1), a)], 1),
     "choices": lambda w, x, a: jnp.where((w > 0) & ~(x <= a), jnp.max(w * x), x != 0),
+    "greedy": lambda w, x, a: (
+        jnp.where(jnp.arange(4) == w.argmax(), x, 1.0 * (x > a).all())
+        + (jnp.eye(4) * (w > 1).any()) @ x
+    ),
     "curves": lambda w, x, a: jax.nn.sigmoid(w) * jnp.tanh(x) ** -2 + jax.lax.rsqrt(abs(a)),
 }
 
