@@ -1,4 +1,4 @@
-"""Checks config values against the signature that will receive them, and expands swept lists."""
+"""Checks config values against the signature that will receive them, and expands its sweeps."""
 
 import functools
 import inspect
@@ -10,11 +10,13 @@ from typing import Any, get_origin, get_type_hints
 
 import pydantic
 
+from rlfa.config.ranges import NEEDED, numbers_of, resembles_range
 from rlfa.errors import InputError, Key, under, unknown
 
 MAX_SETTINGS = 10_000
 
 _VECTOR = re.compile(r"Sequence|Iterable|tuple|list", re.IGNORECASE)
+_MAPPING = re.compile(r"Mapping|dict", re.IGNORECASE)
 
 
 def checked(annotation: Any, value: Any) -> Any:
@@ -101,7 +103,31 @@ class Signature:
         if key in self and _VECTOR.search(str(self._parameters[key].annotation)):
             with under(key):
                 return [self.value(key, value)]
-        return swept(key, value, lambda item: [self.value(key, item)])
+        check = functools.partial(self.value, key)
+        return swept(
+            key, value, lambda x: in_range(x, check) if self._ranges(key, x) else [check(x)]
+        )
+
+    def _ranges(self, key: str, value: Any) -> bool:
+        """Whether `value` is meant as a range, and not as a mapping that `key` takes."""
+        if not resembles_range(value):
+            return False
+        annotation = self._parameters[key].annotation if key in self else Any
+        if isinstance(default := self.defaults.get(key), Mapping) or _MAPPING.search(
+            str(annotation)
+        ):
+            return False
+        if not self._takes(key, value):
+            return True
+        is_untyped = self._takes(key, object())
+        return is_untyped and (isinstance(default, int | float) or value.keys() >= {*NEEDED})
+
+    def _takes(self, key: str, value: Any) -> bool:
+        try:
+            self.value(key, value)
+        except InputError:
+            return False
+        return True
 
     def keywords(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {self._parameters[k].name if k in self else k: v for k, v in values.items()}
@@ -127,13 +153,32 @@ def swept(key: str, value: Any, expand: Callable[[Any], list[Any]]) -> list[Any]
 
 def each_of(key: str, annotation: Any) -> Callable[[Any], list[Any]]:
     """A function from a key's value to the checked values that it sweeps over."""
-    return lambda value: swept(key, value, lambda item: [checked(annotation, item)])
+    check = functools.partial(checked, annotation)
+    return lambda value: swept(
+        key, value, lambda x: in_range(x, check) if resembles_range(x) else [check(x)]
+    )
 
 
-def product(alternatives: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+def in_range(given: dict[str, Any], check: Callable[[float], Any]) -> list[Any]:
+    """What `check` makes of each number in a range."""
+    numbers = numbers_of(given)
+    try:
+        return [check(x) for x in numbers]
+    except InputError as error:
+        error.cause = f"each number of the range {error.cause}"
+        raise
+
+
+def count_of(alternatives: Mapping[str, list[Any]]) -> int:
+    return math.prod(map(len, alternatives.values()))
+
+
+def product(
+    alternatives: Mapping[str, list[Any]], most: int = MAX_SETTINGS
+) -> list[dict[str, Any]]:
     """Every combination, with the last key varying fastest."""
-    if (count := math.prod(map(len, alternatives.values()))) > MAX_SETTINGS:
-        raise InputError(f"the lists multiply to {count:,} settings; the limit is {MAX_SETTINGS:,}")
+    if (count := count_of(alternatives)) > most:
+        raise InputError(f"the lists multiply to {count:,} settings; the limit is {most:,}")
     combinations = itertools.product(*alternatives.values())
     return [dict(zip(alternatives, values, strict=True)) for values in combinations]
 

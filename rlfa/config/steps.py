@@ -3,18 +3,20 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import jax
 import optax
 import pydantic
 
-from rlfa.config.arguments import Signature, checked, named, product, swept
+from rlfa.config.arguments import Signature, checked, in_range, named, product, swept
+from rlfa.config.ranges import resembles_range
 from rlfa.errors import InputError, under, unknown
 from rlfa.learning.optimizers import Optimizer, Schedule, power_decay
 
 _DECAYS = ("b1", "b2")  # of running averages
-_TYPES = {"count": Literal["steps", "visits"], "power": Annotated[float, pydantic.Field(ge=0)]}
+_Count = Literal["steps", "visits"]  # what a schedule counts
+_TYPES = {"count": _Count, "power": Annotated[float, pydantic.Field(ge=0)]}
 
 
 def step_sizes(value: Any) -> list[Any]:
@@ -28,6 +30,8 @@ def amounts(name: str, value: Any, most: float | None = None) -> list[Any]:
     def expand(item: Any) -> list[Any]:
         if not isinstance(item, dict):
             return [checked(amount, item)]
+        if resembles_range(item) and item.get("count") not in get_args(_Count):
+            return in_range(item, functools.partial(checked, amount))
         schedules = _expand(item, "schedule", _schedule, "count")
         for schedule in schedules:
             for key, x in schedule.items():

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from rlfa.errors import InputError
 from rlfa.models.problem import Problem
 from rlfa.problems.written import TERMINAL, Row, from_transitions
 
@@ -73,22 +74,42 @@ def unlearnable_be(
     )
 
 
-def two_state(*, discount: float = 0.9, initial_weights: Weights = None) -> Problem:
-    """Values w and 2w, weighted equally. TD is stable below discount 5/6 and unstable above."""
+def two_state(
+    *, discount: float = 0.9, initial_weights: Weights = None, mismatch: float = 1.0
+) -> Problem:
+    """Values w and 2w, weighted equally. TD is stable below discount 5/6 and unstable above.
+
+    Args:
+        mismatch: From 0 to 2. The first state's weighting is half of it. The process itself stays
+            in the second, so 0 is on-policy.
+    """
+    if not 0 <= mismatch <= 2:
+        raise InputError(f"{mismatch:g} is not between 0 and 2", "mismatch")
     return from_transitions(
         transitions=[Row(state="1", next="2", reward=1), Row(state="2", next="2")],
         discount=discount,
         start={"1": 1},
         features={"1": [1], "2": [2]},
-        weighting={"1": 1 / 2, "2": 1 / 2},
+        weighting={"1": mismatch / 2, "2": 1 - mismatch / 2},
         initial_weights=initial_weights,
     )
 
 
 def baird(
-    *, discount: float = 0.99, initial_weights: Weights = (1, 1, 1, 1, 1, 1, 10, 1)
+    *,
+    discount: float = 0.99,
+    initial_weights: Weights = (1, 1, 1, 1, 1, 1, 10, 1),
+    mismatch: float = 1.0,
 ) -> Problem:
-    """Baird's counterexample, on which off-policy TD diverges. The book's figure 11.1."""
+    """Baird's counterexample, on which off-policy TD diverges. The book's figure 11.1.
+
+    Args:
+        mismatch: From 0 to below 7/6. The behaviour takes the dashed action with 6/7 of it as its
+            probability. The target never does, so 0 is on-policy.
+    """
+    if not 0 <= 6 * mismatch < 7:
+        raise InputError(f"{mismatch:g} is not from 0 to below 7/6", "mismatch")
+    behavior = {"dashed": 6 * mismatch / 7, "solid": (7 - 6 * mismatch) / 7}
     upper = [f"upper {i}" for i in range(1, 7)]
     states, unit = [*upper, "lower"], np.eye(8)
     rows = []
@@ -100,7 +121,7 @@ def baird(
         transitions=rows,
         discount=discount,
         start=dict.fromkeys(states, 1 / 7),
-        behavior={state: {"dashed": 6 / 7, "solid": 1 / 7} for state in states},
+        behavior=dict.fromkeys(states, behavior),
         target={state: {"solid": 1} for state in states},
         features=dict(zip(states, features, strict=True)),
         initial_weights=initial_weights,
