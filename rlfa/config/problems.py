@@ -2,22 +2,30 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlfa import problems
 from rlfa.approx.approximator import Approximator
 from rlfa.config.approximators import Approximation, parse_approximators
-from rlfa.config.arguments import Signature, checked, named, product, swept
+from rlfa.config.arguments import Signature, checked, count_of, named, product, swept
 from rlfa.config.catalogue import PROBLEMS
 from rlfa.config.tasks import Task
-from rlfa.errors import InputError, under, unknown
+from rlfa.errors import InputError, Key, under, unknown
 from rlfa.experience.finite import Finite
 from rlfa.experience.source import Source
+from rlfa.models.discounts import between
 from rlfa.models.problem import Problem
 
-MAX_PROBLEMS = 1000
+MAX_SAMPLED = 1000
+"""The most problems for `run`."""
+MAX_SOLVED = 100_000
+"""The most problems for `solve`."""
+MAX_RESULTS = 2_000_000
+"""The most problems times settings."""
+MAX_HELD = 100_000_000
+"""The most entries in the tables of one entry's problems, if those are more than `run` takes."""
 
 _TABLES = ("transitions", "start", "gymnasium", "log")  # They are the problem, not options of it.
 
@@ -30,54 +38,118 @@ class Case(NamedTuple):
     source: Source
     approximator: Approximator
     network_identity: str = ""
+    like: "Case | None" = None  # another of the study's, from which only its discount differs
 
 
-def parse_problems(entries: Any, approximator: Any, task: Task) -> list[Case]:
-    """Each problem with each approximator."""
+class _Entry(NamedTuple):
+    """An item of `problem`, checked but not yet built."""
+
+    name: str
+    make: Callable[..., Problem | Source]
+    alternatives: dict[str, list[Any]]
+
+
+def parse_problems(
+    entries: Any, approximator: Any, task: Task, most: int = MAX_SAMPLED, settings: int = 1
+) -> list[Case]:
+    """Each problem with each approximator. Too many are refused before any is built.
+
+    Args:
+        settings: How many the methods have in all.
+    """
     choices = parse_approximators(approximator)
-    cases = swept("problem", entries, lambda entry: _parse(entry, task))
-    with under("approximator"):
-        _check_count(len(cases) * len(choices))
-        return [_approximated(case, choice, task) for case in cases for choice in choices]
+    parsed = swept("problem", entries, lambda entry: [_parse(entry, task)])
+    count = sum(count_of(entry.alternatives) for entry in parsed)
+    for key, problems_so_far in (("problem", count), ("approximator", count * len(choices))):
+        with under(key):
+            _check_count(problems_so_far, most, settings)
+    keys = [(i,) for i in range(len(parsed))] if isinstance(entries, list) else [()]
+    return [
+        case
+        for key, entry in zip(keys, parsed, strict=True)
+        for case in _cases(entry, ("problem", *key), choices, task)
+    ]
 
 
-def _case(name: str, options: dict[str, Any], problem: Problem | Source, task: Task) -> Case:
-    source = Finite(problem) if isinstance(problem, Problem) else problem
-    linear = Approximation("linear").build(source, **task.outputs(source, name))
-    return Case(name, options, source, linear)
+def _check_count(count: int, most: int, settings: int) -> None:
+    if count > most:
+        hint = f", and `rlfa solve` takes up to {MAX_SOLVED:,}" * (most < MAX_SOLVED)
+        raise InputError(f"sweeps {count:,} problems; the limit is {most:,}{hint}")
+    if count * settings > MAX_RESULTS:
+        raise InputError(
+            f"{count:,} problems under {settings:,} settings give {count * settings:,} results; "
+            f"the limit is {MAX_RESULTS:,}"
+        )
 
 
-def _approximated(case: Case, choice: Approximation, task: Task) -> Case:
-    options = case.options | ({} if choice.shown == "linear" else {"approximator": choice.shown})
-    source = case.source.with_basis(choice.basis) if choice.basis else case.source
-    approximator = choice.build(source, **task.outputs(source, case.name))
-    return Case(case.name, options, source, approximator, choice.identity(approximator))
-
-
-def _check_count(count: int) -> None:
-    if count > MAX_PROBLEMS:
-        raise InputError(f"sweeps {count:,} problems; the limit is {MAX_PROBLEMS:,}")
-
-
-def _parse(entry: Any, task: Task) -> list[Case]:
+def _parse(entry: Any, task: Task) -> _Entry:
     if isinstance(entry, Problem | Source):
-        return [_case(getattr(entry, "name", "custom"), {}, entry, task)]
+        return _Entry(getattr(entry, "name", "custom"), lambda: entry, {})
     entry = named(entry, "problem")
     name, make = _maker(entry, task)
     signature = Signature(make)
     signature.check_keys(entry, ["name"])
     given = {key: value for key, value in entry.items() if key != "name"}
-    combinations = product({key: signature.alternatives(key, x) for key, x in given.items()})
-    _check_count(len(combinations))
-    return [
-        _case(
-            name or values.get("gymnasium") or _log_name(values["log"]),
-            {key: value for key, value in values.items() if key not in _TABLES},
-            make(**values),
-            task,
+    return _Entry(name, make, {key: signature.alternatives(key, x) for key, x in given.items()})
+
+
+def _cases(entry: _Entry, key: Key, choices: list[Approximation], task: Task) -> Iterator[Case]:
+    """A finite problem is built only at the least and the greatest of its swept discounts."""
+    count, discounts = count_of(entry.alternatives), entry.alternatives.get("discount", [])
+    ends = min(discounts, default=None), max(discounts, default=None)
+    built: dict[Hashable, list[Case]] = {}
+    makers: dict[Hashable, list[Callable[[float], Problem]]] = {}
+
+    def build(values: dict[str, Any]) -> list[Case]:
+        with under(*key):
+            case = _case(entry, values, task)
+            if case.source.model and count * len(choices) > MAX_SAMPLED:
+                _check_held(count * len(choices), case.source.model)
+        with under("approximator"):
+            return [_approximated(case, choice, task) for choice in choices]
+
+    for values in product(entry.alternatives, count):
+        family = tuple([id(x) for name, x in values.items() if name != "discount"])
+        if family not in built and len(discounts) > 2 and not _is_optimal(values):
+            built[family], highest = (build(values | {"discount": x}) for x in ends)
+            models = [[case.source.model for case in row] for row in (built[family], highest)]
+            makers[family] = [between(a, b) for a, b in zip(*models, strict=True) if a and b]
+        if not makers.get(family):
+            yield from build(values)
+            continue
+        for case, at in zip(built[family], makers[family], strict=True):
+            options = case.options | {"discount": (discount := values["discount"])}
+            other = case._replace(options=options, source=Finite(at(discount)), like=case)
+            yield case if discount is ends[0] else other
+
+
+def _is_optimal(values: dict[str, Any]) -> bool:
+    """Whether a policy depends on the discount."""
+    return "optimal" in (values.get("behavior"), values.get("target"))
+
+
+def _check_held(count: int, problem: Problem) -> None:
+    if (held := count * (problem.probability.size + problem.features.size)) > MAX_HELD:
+        raise InputError(
+            f"{count:,} problems of this size hold {held:,} outcomes and features; "
+            f"the limit is {MAX_HELD:,}"
         )
-        for values in combinations
-    ]
+
+
+def _case(entry: _Entry, values: dict[str, Any], task: Task) -> Case:
+    made = entry.make(**values)
+    source = Finite(made) if isinstance(made, Problem) else made
+    name = entry.name or values.get("gymnasium") or _log_name(values["log"])
+    options = {key: value for key, value in values.items() if key not in _TABLES}
+    linear = Approximation("linear").build(source, **task.outputs(source, name))
+    return Case(name, options, source, linear)
+
+
+def _approximated(case: Case, choice: Approximation, task: Task) -> Case:
+    source = case.source.with_basis(choice.basis) if choice.basis else case.source
+    approximator = choice.build(source, **task.outputs(source, case.name))
+    options = case.options | ({} if choice.shown == "linear" else {"approximator": choice.shown})
+    return Case(case.name, options, source, approximator, choice.identity(approximator))
 
 
 def _log_name(log: Any) -> str:

@@ -16,7 +16,7 @@ from rlfa.config.approximators import with_whole_paths
 from rlfa.config.arguments import Signature
 from rlfa.config.document import Document
 from rlfa.config.methods import Method, parse_methods
-from rlfa.config.problems import Case, located, parse_problems
+from rlfa.config.problems import MAX_SAMPLED, Case, located, parse_problems
 from rlfa.config.tasks import TASKS, Task
 from rlfa.engine.job import MAX_STEPS, Job, Options
 from rlfa.errors import InputError, under
@@ -28,6 +28,7 @@ MAX_UPDATES = 10**14
 
 _COUNTS = {"steps", "episodes"}
 Jobs = list[tuple[np.ndarray, Job]]
+_Learners = list[tuple[np.ndarray, Any]]
 _Count = Annotated[int, Field(ge=1)]
 
 
@@ -60,10 +61,16 @@ class Study:
     methods: list[Method]
     seeds: np.ndarray
     _jobs: dict[tuple[int, int], Jobs] = dataclasses.field(default_factory=dict)
+    _learners: dict[int, _Learners] = dataclasses.field(default_factory=dict)
 
     @property
     def task(self) -> Task:
         return TASKS[self.config.task]
+
+    @property
+    def unlike(self) -> list[Case]:
+        """Its cases, less those that repeat another but for the discount."""
+        return [case for case in self.cases if case.like is None]
 
     def options(self, case: Case, method: Method) -> Options:
         """How `method` is sampled on `case`, with the defaults worked out."""
@@ -71,13 +78,19 @@ class Study:
 
     def jobs(self, case: Case, method: Method) -> Jobs:
         """One job for each structure among the method's settings, with their positions."""
+        if id(method) not in self._learners:
+            self._learners[id(method)] = _by_structure(method)
         if (key := (id(case), id(method))) not in self._jobs:
-            self._jobs[key] = _jobs(self.config, case, method)
+            options = _options(self.config, method)
+            self._jobs[key] = [
+                (positions, method.job(case.source, case.approximator, x, len(positions), options))
+                for positions, x in self._learners[id(method)]
+            ]
         return self._jobs[key]
 
     def resolved(self) -> dict[str, Any]:
         """A config that gives the same results from any directory, with no default left out."""
-        options = [self.options(case, method) for case in self.cases for method in self.methods]
+        options = [self.options(case, method) for case in self.unlike for method in self.methods]
         config = vars(self.config) | {"methods": [method.resolved for method in self.methods]}
         for key in ("record_every", "sampling"):
             if len(values := {getattr(option, key) for option in options}) == 1:
@@ -99,7 +112,8 @@ def parse_config(document: Document) -> Config:
     return config
 
 
-def parse(document: Document) -> Study:
+def parse(document: Document, most: int = MAX_SAMPLED) -> Study:
+    """With at `most` so many problems."""
     config = parse_config(document)
     steps.step_sizes(config.step_size)
     steps.optimizers(config.optimizer)
@@ -114,7 +128,8 @@ def parse(document: Document) -> Study:
     methods = parse_methods(config.methods, inherited, document.directory, task)
     if (given := _COUNTS & document.data.keys()) and not given & (counted := _counted(methods)):
         raise InputError(f"these methods count `{counted.pop()}` in its place", given.pop())
-    cases = parse_problems(config.problem, config.approximator, task)
+    settings = sum(len(method.settings) for method in methods)
+    cases = parse_problems(config.problem, config.approximator, task, most, settings)
     study = Study(config, cases, methods, np.asarray(check_seeds(config.seeds)))
     length = sum(len(m.settings) * int(_options(config, m).recordings()[-1]) for m in methods)
     if (updates := len(cases) * count * length) > MAX_UPDATES:
@@ -123,12 +138,12 @@ def parse(document: Document) -> Study:
         )
     for i, method in enumerate(methods):
         with about_method(i, method):
-            for case in cases:
+            for case in study.unlike:
                 for _, job in study.jobs(case, method):
                     job.check()
             if _make_traceable(study.jobs(cases[0], method), method):
-                for case in cases:
-                    del study._jobs[id(case), id(method)]
+                study._jobs.clear()
+                del study._learners[id(method)]
             _identify_code(study.jobs(cases[0], method), method)
     return study
 
@@ -153,16 +168,17 @@ def _options(config: Config, method: Method) -> Options:
     return options._replace(steps=getattr(config, method.job.unit))
 
 
-def _jobs(config: Config, case: Case, method: Method) -> Jobs:
-    by_structure, jobs = collections.defaultdict(list), []
+def _by_structure(method: Method) -> _Learners:
+    """The positions of the settings of each structure, and their learners, stacked."""
+    positions, leaves = collections.defaultdict(list), collections.defaultdict(list)
     for i, setting in enumerate(method.settings):
-        by_structure[jax.tree.structure(setting.learner)].append(i)
-    for positions in by_structure.values():
-        learners = (method.settings[i].learner for i in positions)
-        stacked = jax.tree.map(lambda *leaves: np.array(leaves), *learners)
-        parts = case.source, case.approximator, stacked, len(positions), _options(config, method)
-        jobs.append((np.array(positions), method.job(*parts)))
-    return jobs
+        own, structure = jax.tree.flatten(setting.learner)
+        positions[structure].append(i)
+        leaves[structure].append(own)
+    return [
+        (np.array(positions[x]), jax.tree.unflatten(x, map(np.array, zip(*rows, strict=True))))
+        for x, rows in leaves.items()
+    ]
 
 
 def _make_traceable(jobs: Jobs, method: Method) -> bool:

@@ -10,7 +10,6 @@ from rlfa.experience.objectives import OfModel
 from rlfa.experience.outcomes import Outcomes
 from rlfa.experience.source import Tabulated
 from rlfa.experience.steps import TableOfOutcomes
-from rlfa.models import chains
 from rlfa.models.problem import Problem
 
 _DEFINING = (
@@ -26,13 +25,23 @@ class Finite(Tabulated):
     def __init__(self, problem: Problem) -> None:
         self.by_pair = (matrix := problem.features).ndim == 3
         matrix = matrix.reshape(len(matrix), -1) if self.by_pair else matrix
-        super().__init__(matrix, problem.weighting, problem.initial_weights)
+        super().__init__(matrix, problem.initial_weights)
         self.model, self.states, self.action_names = problem, problem.states, problem.actions
         self.start = self.first_states = problem.start
-        self.visits, self.available = problem.visits, problem.available
-        self.has_own_weighting = problem.has_own_weighting
+        self.available, self.has_own_weighting = problem.available, problem.has_own_weighting
         self.draws_features = problem.draw_features is not None
-        self.largest_value = max(np.abs(x).max() for x in (problem.reward, problem.true_values))
+
+    @property
+    def visits(self) -> np.ndarray:  # type: ignore[override]
+        return self.model.visits
+
+    @property
+    def weighting(self) -> np.ndarray:  # type: ignore[override]
+        return self.model.weighting
+
+    @cached_property
+    def largest_value(self) -> float:  # type: ignore[override]
+        return max(np.abs(x).max() for x in (self.model.reward, self.model.true_values))
 
     @cached_property
     def outcomes(self) -> Outcomes:  # type: ignore[override]
@@ -58,20 +67,25 @@ class Finite(Tabulated):
         return TableOfOutcomes.of(Outcomes.of(self.model, None), self.start)
 
     def about(self) -> dict[str, Any]:
-        problem, notes = self.model, []
-        classes = chains.closed_classes(problem.stream, len(problem.states))
-        if len(classes) > 1 and not problem.has_own_weighting:
-            notes.append(
-                "a trajectory ends up in one of several closed sets of states, but the exact "
-                "results weight them all, as iid sampling does"
-            )
-        return {
-            "states": problem.states,
-            "weighting": problem.weighting,
-            "true_values": problem.true_values,
-            "start_value": problem.start @ problem.true_values,
-            "notes": notes,
-        }
+        problem = self.model
+        return described(problem, problem.weighting, problem.true_values, problem.walk.forks)
+
+
+def described(
+    problem: Problem, weighting: np.ndarray, true_values: np.ndarray, forks: bool
+) -> dict[str, Any]:
+    """`Source.about`, from facts that may have been found for many problems at once."""
+    note = (
+        "a trajectory ends up in one of several closed sets of states, but the exact "
+        "results weight them all, as iid sampling does"
+    )
+    return {
+        "states": problem.states,
+        "weighting": weighting,
+        "true_values": true_values,
+        "start_value": problem.start @ true_values,
+        "notes": [note] * forks,
+    }
 
 
 @lru_cache(maxsize=2)

@@ -41,7 +41,8 @@ class Log(Tabulated):
         first, count = np.roll(rows.ends[:, 0], 1), matrix.shape[0]
         self.start, self.visits = first / first.sum(), np.full(len(first), 1 / len(first))
         self._by_state = partial(np.bincount, np.asarray(rows.state), minlength=count)
-        super().__init__(matrix, self._by_state(self.visits), initial_weights)
+        self.weighting = self._by_state(self.visits)
+        super().__init__(matrix, initial_weights)
         self.outcomes, self.states, self.action_names = rows, states, actions
         self.feature_names, self.first_states = feature_names, self._by_state(self.start)
         self.largest_value = float(np.abs(rows.reward).max())

@@ -105,6 +105,7 @@ class Tabulated(Source):
     """
 
     initial_weights: np.ndarray
+    weighting: np.ndarray  # [states]
     outcomes: Outcomes  # under the behaviour
     start: np.ndarray  # [positions], the distribution of an episode's first
     visits: np.ndarray  # [positions], the long-run share of steps
@@ -116,9 +117,9 @@ class Tabulated(Source):
     has_own_weighting = False  # one that no trajectory follows
     draws_features = False
 
-    def __init__(self, matrix: Matrix, weighting: np.ndarray, initial_weights: np.ndarray) -> None:
-        self.matrix, self.weighting, self.initial_weights = matrix, weighting, initial_weights
-        self.table, self.feature_count, self.cells = self, matrix.shape[1], OneHot(len(weighting))
+    def __init__(self, matrix: Matrix, initial_weights: np.ndarray) -> None:
+        self.matrix, self.initial_weights = matrix, initial_weights
+        self.table, self.feature_count, self.cells = self, matrix.shape[1], OneHot(matrix.shape[0])
 
     @cached_property
     def features(self) -> Features:  # type: ignore[override]

@@ -1,6 +1,7 @@
 """Checks on the arrays that make a problem. Each error names the argument."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,11 @@ def check_size(entries: int, what: str, *key: str) -> None:
     """Refuses a table that is too large, before it is built."""
     if entries > MAX_TABLE:
         raise InputError(f"{what} needs {entries:,} entries; the limit is {MAX_TABLE:,}", *key)
+
+
+def first(wrong: np.ndarray) -> Iterable[Any]:
+    """The index of the first entry that is true, if any is."""
+    return np.argwhere(wrong)[:1] if wrong.any() else ()
 
 
 def _numbers(name: str, values: ArrayLike) -> np.ndarray:
@@ -45,7 +51,7 @@ def filled(
 ) -> np.ndarray:
     """`values` at `shape`. Only a scalar may lack axes, so no axis is matched to the wrong one."""
     array = _numbers(name, values)
-    fits = array.ndim == len(shape) and all(np.isin(n, (1, m)) for n, m in zip(array.shape, shape))  # noqa: B905
+    fits = array.ndim == len(shape) and all(n in (1, m) for n, m in zip(array.shape, shape))  # noqa: B905
     if array.ndim and not fits:
         raise InputError(f"has shape {array.shape}, but needs a scalar or shape {shape}", name)
     for value in array[(array < low) | (array > high)][:1]:
@@ -64,10 +70,10 @@ def normalised(
     name: str, rows: np.ndarray, place: Callable[[Sequence[int]], str], optional: ArrayLike = False
 ) -> np.ndarray:
     """Distributions along the last axis. Rows that are `optional` may be all zeros."""
-    for index in np.argwhere(rows < 0)[:1]:
+    for index in first(rows < 0):
         raise InputError(f"{place(index)} has the probability {rows[tuple(index)]:g}", name)
     total = rows.sum(axis=-1)
-    for index in np.argwhere((np.abs(total - 1) > _ROUNDING) & ~((total == 0) & optional))[:1]:
+    for index in first((np.abs(total - 1) > _ROUNDING) & ~((total == 0) & optional)):
         subject = f"the probabilities of {place(index)}" if len(index) else "the probabilities"
         raise InputError(f"{subject} sum to {total[tuple(index)]:.6g}, not 1", name)
     return rows / np.where(total == 0, 1, total)[..., None]

@@ -1,4 +1,6 @@
-"""Linear algebra on sparse Markov chains."""
+"""Linear algebra on Markov chains: one that is sparse, or many small ones that are dense."""
+
+import math
 
 import numpy as np
 from scipy import sparse
@@ -71,3 +73,34 @@ def _visits(matrix: sparse.csr_array) -> np.ndarray:
     common = np.arange(len(visits)) == visits.argmax()
     others = matrix @ sparse.diags_array((~common).astype(float))
     return np.abs(geometric_sum(others.T, common.astype(float)))
+
+
+def dense_chains(next_state: np.ndarray, weight: np.ndarray, size: int) -> np.ndarray:
+    """As `chain`, from `[chains, rows, ...]` to `[chains, rows, size]`."""
+    count = math.prod(weight.shape[:2])
+    places = size * np.arange(count)[:, None] + next_state.reshape(count, -1)
+    return np.bincount(places.ravel(), weight.ravel(), count * size).reshape(len(weight), -1, size)
+
+
+@np.errstate(all="ignore")
+def single_class_shares(streams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `long_run_share`, for `[chains, size, size]`; and whether that is so.
+
+    It is for the chains that can enter just one closed class. Grassmann, Taksar and Heyman's
+    elimination subtracts nothing, so even a rare state's share keeps its digits.
+    """
+    size = streams.shape[-1]
+    leads = (streams > 0) | np.eye(size, dtype=bool)
+    for _ in range(size.bit_length()):
+        leads = np.matmul(leads, leads, dtype=np.float32) > 0
+    closed = (leads | ~leads[:, -1, :, None]).all(axis=1)  # All that is reached leads to these.
+    moves = streams * closed[..., None]
+    for i in range(size - 1, 0, -1):
+        leaving = moves[:, i, :i].sum(axis=1, keepdims=True)
+        moves[:, :i, i] /= np.where(leaving, leaving, 1)
+        moves[:, :i, :i] += moves[:, :i, i, None] * moves[:, i, None, :i]
+    visits = 1.0 * (np.arange(size) == closed.argmax(axis=1)[:, None])
+    for i in range(1, size):
+        visits[:, i] += (visits[:, :i] * moves[:, :i, i]).sum(axis=1)
+    shares = visits[:, :-1] / visits[:, :-1].sum(axis=1, keepdims=True)
+    return shares, closed.any(axis=1) & np.isfinite(shares).all(axis=1)

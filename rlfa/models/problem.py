@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,8 @@ from scipy.sparse import linalg
 
 from rlfa.errors import InputError, listing
 from rlfa.models import chains
-from rlfa.models.arrays import filled, named, normalised, shaped
+from rlfa.models.arrays import filled, first, named, normalised, shaped
+from rlfa.models.walks import Walk
 
 
 class Problem:
@@ -85,19 +86,21 @@ class Problem:
         self._check_coverage()
 
         self.has_own_weighting = weighting is not None
-        self.visits = (
-            chains.long_run_share(self.stream)
-            if weighting is None
-            else normalised("weighting", shaped("weighting", weighting, (count,)), self._place)
-        )
-        if not self.visits @ self.interest:
+        if weighting is not None:
+            weighting = normalised(
+                "weighting", shaped("weighting", weighting, (count,)), self._place
+            )
+        chance = self.behavior[..., None] * self.probability
+        self.walk = Walk(chance, np.where(self.ends, count, self.next_state), self.start, weighting)
+        # The chains are solved on demand, unless a check needs them now.
+        if not self.interest.all() and not self.visits @ self.interest:
             raise InputError("the stream visits no state of interest", "interest")
-        self.weighting = self.visits * self.interest / (self.visits @ self.interest)
-        self.true_values = self.values_of(self.target)
+        if self.discount.max() == 1:
+            self.true_values = self.values_of(self.target)
 
         grid = np.arange(count)[:, None] if coordinates is None else coordinates
         self.coordinates = shaped("coordinates", grid, (count, None))
-        self._set_features(sparse.eye_array(count) if features is None else features)
+        self._set_features(features)
         size = self.features.shape[-1]
         weights = np.zeros(size) if initial_weights is None else initial_weights
         self.initial_weights = shaped("initial_weights", weights, (size,))
@@ -122,7 +125,7 @@ class Problem:
         if not self.draw_features:
             return self
         other = copy.copy(self)
-        other.draw_features = None
+        other.draw_features, other.true_values = None, self.true_values  # solved once for all
         other.features = shaped("features", self.draw_features(int(seed)), self.features.shape)
         return other
 
@@ -130,25 +133,37 @@ class Problem:
         """Where they are drawn for each seed, `features` holds those of seed 0."""
         self.draw_features = features if callable(features) else None
         features, shape = features(0) if callable(features) else features, (len(self.states), None)
-        if not sparse.issparse(features):
-            self.features: Any = shaped("features", features, shape, (*self.available.shape, None))
-            return
-        self.features = sparse.csr_array(features, dtype=np.float64, copy=True)
-        self.features.sum_duplicates()
-        shaped("features", self.features.sum(axis=1)[:, None], shape)
+        if features is None:
+            self.features: Any = _table(len(self.states)).copy()
+        elif sparse.issparse(features):
+            self.features = sparse.csr_array(features, dtype=np.float64, copy=True)
+            self.features.sum_duplicates()
+            shaped("features", self.features.sum(axis=1)[:, None], shape)
+        else:
+            self.features = shaped("features", features, shape, (*self.available.shape, None))
 
-    @cached_property
+    @property
     def stream(self) -> sparse.csr_array:
         """The behaviour's chain over the states and, after them, one more for the restart."""
-        count = len(self.states)
-        following = np.where(self.ends, count, self.next_state)
-        moves = chains.chain(following, self.behavior[..., None] * self.probability, count + 1)
-        return sparse.vstack([moves[:count], np.append(self.start, 0)[None]], format="csr")
+        return self.walk.stream
 
-    @cached_property
+    @property
     def reached(self) -> np.ndarray:
         """The states that the behaviour can get to."""
-        return chains.reachable(self.stream[:-1, :-1], self.start > 0)
+        return self.walk.reached
+
+    @property
+    def visits(self) -> np.ndarray:
+        """Each state's long-run share of steps, or the problem's own `weighting`."""
+        return self.walk.visits
+
+    @cached_property
+    def weighting(self) -> np.ndarray:
+        return weighting_of(self.visits, self.interest)
+
+    @cached_property
+    def true_values(self) -> np.ndarray:
+        return self.values_of(self.target)
 
     def values_of(self, policy: np.ndarray) -> np.ndarray:
         """The exact value of each state under `policy`, `[states, actions]`."""
@@ -167,11 +182,7 @@ class Problem:
 
     def episode_lengths(self) -> np.ndarray:
         """The behaviour's expected steps to the end from each state that it reaches."""
-        restart = len(self.states)
-        if any(restart not in states for states in chains.closed_classes(self.stream, restart)):
-            raise InputError("needs episodes that end, and this problem's may go on for ever")
-        reached = 1.0 * self.reached
-        return chains.geometric_sum(sparse.diags_array(reached) @ self.stream[:-1, :-1], reached)
+        return self.walk.lengths
 
     def _place(self, index: Sequence[int]) -> str:
         names = zip(("state", "action"), (self.states, self.actions), index, strict=False)
@@ -179,8 +190,8 @@ class Problem:
 
     def _successors(self, next_state: np.ndarray) -> np.ndarray:
         read = (self.probability > 0) & ~self.ends
-        wrong = read & ~np.isin(next_state, np.arange(len(self.states)))
-        for index in np.argwhere(wrong)[:1]:
+        wrong = read & (next_state != next_state.round().clip(0, len(self.states) - 1))
+        for index in first(wrong):
             raise InputError(
                 f"{self._place(index)} leads to {next_state[tuple(index)]:g}, but the states are "
                 f"0 to {len(self.states) - 1}",
@@ -189,7 +200,7 @@ class Problem:
         return np.where(read, next_state, 0).astype(np.int32)
 
     def _uniform(self) -> np.ndarray:
-        for index in np.argwhere(~self.available.any(axis=1))[:1]:
+        for index in first(~self.available.any(axis=1)):
             raise InputError(f"{self._place(index)} has no action with an outcome", "probability")
         return self.available / self.available.sum(axis=1, keepdims=True)
 
@@ -199,12 +210,12 @@ class Problem:
         if policy is None:
             return default
         policy = normalised(name, shaped(name, policy, default.shape), self._place, optional)
-        for index in np.argwhere((policy > 0) & ~self.available)[:1]:
+        for index in first((policy > 0) & ~self.available):
             raise InputError(f"{self._place(index)} has no outcomes, so it cannot be taken", name)
         return policy
 
     def _check_coverage(self) -> None:
-        for index in np.argwhere((self.target > 0) & (self.behavior == 0))[:1]:
+        for index in first((self.target > 0) & (self.behavior == 0)):
             raise InputError(
                 f"no coverage of {self._place(index)}: the target policy takes it and the "
                 "behaviour never does",
@@ -212,5 +223,16 @@ class Problem:
             )
 
 
+@lru_cache(maxsize=8)
+def _table(states: int) -> sparse.csr_array:
+    return sparse.eye_array(states, format="csr")
+
+
+def weighting_of(visits: np.ndarray, interest: np.ndarray) -> np.ndarray:
+    return visits * interest / (visits @ interest)
+
+
 def nearest_weights(features: Any, values: np.ndarray) -> np.ndarray:
+    if not values.any():
+        return np.zeros(features.shape[1])
     return linalg.lsqr(features, values, atol=1e-14, btol=1e-14)[0]

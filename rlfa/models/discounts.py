@@ -1,0 +1,25 @@
+"""A problem at other discounts, without building it again."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+
+from rlfa.models.problem import Problem
+
+
+def between(low: Problem, high: Problem) -> Callable[[float], Problem]:
+    """From a problem at two discounts, a function that gives it at any between them.
+
+    The discount must go only into the outcomes' own, so neither policy may be `optimal`. Outcomes
+    that have the same at both ends keep it. The checks that the ends have passed hold in between.
+    """
+    follows = low.discount != high.discount
+
+    def at(discount: float) -> Problem:
+        other = copy.copy(low)
+        vars(other).pop("true_values", None)
+        other.discount = np.where(follows, discount, low.discount)
+        return other
+
+    return at
