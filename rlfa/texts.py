@@ -1,5 +1,6 @@
 """Text for other programs to read. A user's own text must stay text in it."""
 
+import contextlib
 import json
 import re
 from typing import Any
@@ -14,7 +15,12 @@ _LATEX |= {0x3B1 + i: rf"\ensuremath{{\{name}}}" for i, name in enumerate(_GREEK
 
 
 def to_json(content: dict[str, Any]) -> str:
-    """Strict JSON."""
+    """Strict JSON, in ASCII."""
+    import pydantic_core  # It is many times quicker than the json module is with an indent.
+
+    with contextlib.suppress(pydantic_core.PydanticSerializationError):
+        if (text := pydantic_core.to_json(content, indent=1, inf_nan_mode="null")).isascii():
+            return text.decode()
     return json.dumps(content, indent=1, allow_nan=False)
 
 

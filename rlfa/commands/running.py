@@ -14,6 +14,7 @@ from rich.progress import Progress
 
 from rlfa.commands.publishing import publish
 from rlfa.config.document import ConfigLike, read
+from rlfa.config.problems import MAX_SOLVED
 from rlfa.config.study import parse
 from rlfa.dispatch.parts import Shard, check_shard, costs, parts_of
 from rlfa.dispatch.runners import open_runner
@@ -22,7 +23,7 @@ from rlfa.report import files
 from rlfa.report.painters import Painters
 from rlfa.results import netcdf
 from rlfa.results.directory import check_nothing_is_lost, check_space, held
-from rlfa.results.solving import solve_case
+from rlfa.results.solving import solve_study
 from rlfa.results.store import Results, load
 from rlfa.results.summary import FORMAT, plain, versions
 
@@ -36,8 +37,8 @@ def solve(config: ConfigLike, *, overrides: Sequence[str] = ()) -> Results:
     """
     document = read(config, overrides)
     with document.locating():
-        study = parse(document)
-    problems = [solve_case(study, case).entry for case in study.cases]
+        study = parse(document, MAX_SOLVED)
+    problems = [limits.entry for limits in solve_study(study, stored=False)]
     return Results(plain({"format": FORMAT, "problems": problems}), plain(study.resolved()))
 
 
@@ -111,7 +112,7 @@ def conduct(
 
             task = bar.add_task("sampling", total=sum(part.updates for part in parts))
             with runner.sampling(parts, storage, lambda updates: bar.advance(task, updates)):
-                solutions = [] if shard else [solve_case(study, case) for case in study.cases]
+                solutions = [] if shard else solve_study(study, stored=True)
             about = {"device": runner.hardware.platform, "versions": versions()}
             about |= costs(parts, runner.seconds)
             if shard:

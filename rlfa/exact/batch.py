@@ -4,18 +4,16 @@ Arrays that a rule reads are in three lanes: `[..., points, cases, members]`.
 """
 
 import functools
-import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from rlfa._xla.structs import PyTree, T
-from rlfa.approx.features import dense
-from rlfa.exact.cases import Cases, count_cases
+from rlfa._xla.structs import PyTree
+from rlfa.exact.cases import count_cases
 from rlfa.exact.mean_traces import SETTLED, Chain, settle
+from rlfa.exact.members import Members, Table, shape_of, stacked
 from rlfa.experience.source import Tabulated
 from rlfa.learning import probes
 from rlfa.learning.interpreter import each, interpreted
@@ -39,9 +37,9 @@ class Batch:
     def __init__(
         self, sources: Sequence[Tabulated], rules: Sequence[Rule], learner: Learner
     ) -> None:
-        self.sources = sources
-        self._learner = learner._replace(rule=_stacked(lambda rule: rule, rules))
-        first, size, largest, basis = _stacked(_geometry, sources)
+        self.sources = Members.of(sources)
+        self._learner = learner._replace(rule=stacked(lambda rule: rule, rules))
+        first, size, largest, basis = self.sources.geometry()
         weights, self.first_traces = each(_init, self._learner.rule, first)
         leaves, self._structure = jax.tree.flatten(weights)
         self._shapes, count = [leaf.shape[:-1] for leaf in leaves], len(sources)
@@ -61,7 +59,7 @@ class Batch:
 
     def __call__(self, points: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
         """The directions at `[members, points, weights]`: NaN if a mean trace has not settled."""
-        source, samples = self.sources[0], self._learner.rule.samples
+        source, samples = self.sources.example, self._learner.rule.samples
         if len(points) * count_cases(source, samples) * sum(points.shape[1:]) > MAX_ENTRIES:
             raise NeedsCompiling
         weights, copy = jax.tree.map(lambda x: self.unravel(x.T[:, :, None]), (points, copies))
@@ -90,7 +88,7 @@ class Batch:
 
         Past what is usual, it spends what compiling would cost, once for each structure and shape.
         """
-        shape = shape_of(self.sources[0], self._learner.rule.samples)
+        shape = shape_of(self.sources.example, self._learner.rule.samples)
         spare = _spare(jax.tree.structure(self._learner), shape)
         numbers = sum(x[..., 0].size for x in jax.tree.leaves(self.first_traces))
         left = (_MEMBER + 16 * len(self._table.position) * numbers) * len(
@@ -109,8 +107,8 @@ class Batch:
         return np.broadcast_to(np.moveaxis(x, -1, 0), (len(self.sources), *x.shape[:-1]))
 
     @functools.cached_property
-    def _table(self) -> "_Table":
-        return _stacked(lambda x: _table_of(x, self._learner.rule.samples), self.sources)
+    def _table(self) -> Table:
+        return self.sources.table(self._learner.rule.samples)
 
     def _settled(self, state: LearnerState) -> PyTree:
         """Each case's mean trace."""
@@ -118,7 +116,7 @@ class Batch:
             return self.first_traces
         t, chance, *others = self._table
         chain = Chain.of(*map(self._by_member, (chance[0], *others)))
-        trace = interpreted(_cut_trace if self.sources[0].outcomes.truncates else _trace, 3)
+        trace = interpreted(_cut_trace if self.sources.example.outcomes.truncates else _trace, 3)
 
         def step(traces: PyTree) -> PyTree:
             return trace(_in_lanes(self._learner), state._replace(trace=traces), t)
@@ -131,58 +129,10 @@ class Batch:
         return traces
 
 
-def shape_of(source: Tabulated, samples: int) -> Hashable:
-    """Sources with the same can share a batch."""
-    facts = source.has_own_weighting, source.outcomes.truncates, len(source.start)
-    return *facts, source.matrix.shape, source.space.basis.shape, count_cases(source, samples)
-
-
 @functools.lru_cache(maxsize=256)
 def _spare(structure: Hashable, shape: Hashable) -> list[int]:
     """The work that is left, in a list that all such batches draw on."""
     return [_COMPILING]
-
-
-class _Table(NamedTuple):
-    """A source's cases, in the first two lanes."""
-
-    transition: Transition
-    chance: np.ndarray  # [1, cases]
-    position: np.ndarray  # [cases]
-    following: np.ndarray  # [cases], the next position, or one past the last for a restart
-    start: np.ndarray  # [positions]
-    visits: np.ndarray  # [positions]
-
-
-_TABLES = weakref.WeakKeyDictionary[Tabulated, dict[int, _Table]]()
-
-
-def _table_of(source: Tabulated, samples: int) -> _Table:
-    if samples not in (known := _TABLES.setdefault(source, {})):
-        cases = Cases.of(source, samples)
-        t, position, following = cases.listed()
-
-        def features(states: np.ndarray) -> np.ndarray:
-            rows = dense(source.matrix[states.ravel()]).reshape(*states.shape, -1)
-            return rows.swapaxes(-1, -2)
-
-        t = t._replace(obs=features(t.obs), next_obs=features(t.next_obs))
-        t, chance = jax.tree.map(lambda x: x[..., None, :], (t, cases.probability))
-        known[samples] = _Table(t, chance, position, following, source.start, source.visits)
-    return known[samples]
-
-
-def _stacked(describe: Callable[[T], PyTree], items: Sequence[T]) -> PyTree:
-    """Each item's description, along a last axis that has length 1 where all are the same."""
-    distinct = {id(item): item for item in items}
-    places = {key: i for i, key in enumerate(distinct)}
-    index = [places[id(item)] for item in items]
-
-    def stack(*arrays: np.ndarray) -> np.ndarray:
-        x = np.stack(arrays, axis=-1) if len(arrays) > 1 else np.asarray(arrays[0])[..., None]
-        return x[..., :1] if len(arrays) == 1 or (x == x[..., :1]).all() else x.take(index, -1)
-
-    return jax.tree.map(stack, *map(describe, distinct.values()))
 
 
 def _in_lanes(by_member: PyTree) -> PyTree:
@@ -195,10 +145,6 @@ def _block_diagonal(blocks: Sequence[np.ndarray], count: int) -> np.ndarray:
     for x, (row, column) in zip(blocks, ends, strict=True):
         matrices[:, row - x.shape[-2] : row, column - x.shape[-1] : column] = x
     return matrices
-
-
-def _geometry(source: Tabulated) -> PyTree:
-    return source.initial_weights, source.space.size, source.largest_value, source.space.basis
 
 
 def _init(rule: Rule, params: Array) -> PyTree:

@@ -1,6 +1,5 @@
 """Where a rule's expected update vanishes, and whether learning goes there."""
 
-import collections
 import dataclasses
 from typing import Literal, NamedTuple
 
@@ -12,7 +11,7 @@ from rlfa.errors import InputError, UnavailableError
 from rlfa.exact.batch import Batch
 from rlfa.exact.expected_update import ExpectedUpdate
 from rlfa.exact.linearise import affine_fit, affine_matrix, newton
-from rlfa.exact.minimisers import errors_of, errors_of_each
+from rlfa.exact.minimisers import errors_of
 from rlfa.exact.target_stability import log_radius
 from rlfa.experience.finite import finite
 from rlfa.experience.source import Tabulated
@@ -169,17 +168,15 @@ def plain_points(batch: Batch) -> list[FixedPoint | None]:
     push = batch(unmoved.mT).mT if unmoved.any() else b
     points = (unmoved + basis @ np.linalg.solve(inner, basis.mT @ push))[..., 0]
     plain &= _vanishes(batch, matrix, points)
-    rates, weights = _rate(inner).tolist(), batch.params(points)
-
-    found: list[FixedPoint | None] = [None] * len(plain)
-    members = collections.defaultdict(list)
-    for i in np.flatnonzero(plain).tolist():
-        members[batch.sources[i]].append(i)
-    for source, own in members.items():
-        values = (source.matrix @ weights[own].T).T
-        for i, row, errors in zip(own, values, errors_of_each(source, values), strict=True):
-            status, rate = _status(rates[i], source.space.size)
-            found[i] = FixedPoint(status, False, rate, weights[i], row, errors)
+    own, found = np.flatnonzero(plain).tolist(), list[FixedPoint | None]([None] * len(plain))
+    if own:
+        weights, rates = batch.params(points)[own], _rate(inner[own]).tolist()
+        scored, sizes = batch.sources.take(own).scored(weights), batch.size[own].tolist()
+        for i, rate, size, w, (values, errors) in zip(
+            own, rates, sizes, weights, scored, strict=True
+        ):
+            status, rate = _status(rate, size)
+            found[i] = FixedPoint(status, False, rate, w, values, errors)
     return found
 
 

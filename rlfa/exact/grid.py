@@ -1,9 +1,8 @@
 """The fixed points of many rules on many problems. Those of one shape are solved together."""
 
-import collections
 import contextlib
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,11 +11,12 @@ import numpy as np
 from rlfa._xla.compiler import in_float64
 from rlfa._xla.structs import size
 from rlfa.errors import UnavailableError
-from rlfa.exact.batch import Batch, shape_of
+from rlfa.exact.batch import Batch
 from rlfa.exact.cases import count_cases
 from rlfa.exact.expected_update import check_solvable, learner_of
 from rlfa.exact.fixed_points import FixedPoint, fixed_point_of, plain_points
 from rlfa.exact.linearise import CHECKS
+from rlfa.exact.members import Members, grouped
 from rlfa.experience.source import Tabulated
 from rlfa.learning import probes
 from rlfa.learning.products import MAX_ENTRIES, NeedsCompiling
@@ -43,10 +43,10 @@ def solve_grid(
         leaves, tree = jax.tree.flatten(rules[i])
         return tree, *map(np.shape, leaves), questions[i].target is None
 
-    for rows in _groups(range(len(rules)), structure):
+    for rows in grouped(range(len(rules)), structure):
         if questions[rows[0]].target is None:
             with in_float64():
-                found.update(_in_batches(sources, {i: rules[i] for i in rows}))
+                found.update(_in_batches(Members.of(sources), {i: rules[i] for i in rows}))
         for i, j in itertools.product(rows, range(len(sources))):
             if (i, j) not in found:
                 found[i, j] = fixed_point_of(sources[j], *questions[i])
@@ -54,19 +54,13 @@ def solve_grid(
 
 
 def _in_batches(
-    sources: Sequence[Tabulated], rules: dict[int, Rule]
+    sources: Members, rules: dict[int, Rule]
 ) -> Iterator[tuple[tuple[int, int], FixedPoint]]:
     """For rules of one structure: the answers that a batch can give, by rule and source."""
     first = next(iter(rules.values()))
 
-    def shape(j: int) -> Hashable:
-        try:
-            return shape_of(sources[j], first.samples)
-        except UnavailableError:
-            return j
-
-    for columns in _groups(range(len(sources)), shape):
-        source, pairs = sources[columns[0]], list[tuple[int, int]]()
+    for columns in sources.by_shape(first.samples):
+        source, pairs = sources.take(columns[:1]).example, list[tuple[int, int]]()
         with contextlib.suppress(UnavailableError, NeedsCompiling):
             learner = learner_of(source, first, None)
             for i, rule in rules.items():
@@ -79,7 +73,7 @@ def _in_batches(
             pairs.sort(key=lambda pair: pair[1])  # A batch then stacks few sources.
             for k in range(0, len(pairs), most := _most_members(source, first)):
                 if len(part := pairs[k : k + most]) > 1:
-                    members = [sources[j] for _, j in part], [rules[i] for i, _ in part]
+                    members = sources.take([j for _, j in part]), [rules[i] for i, _ in part]
                     points = plain_points(Batch(*members, learner))
                     yield from ((pair, x) for pair, x in zip(part, points, strict=True) if x)
 
@@ -89,10 +83,3 @@ def _most_members(source: Tabulated, rule: Rule) -> int:
     weights = max(2, size(probes.state_shapes(rule, probes.linear(source.feature_count))[0]))
     cases = max(weights, count_cases(source, rule.samples))
     return max(1, MAX_ENTRIES // ((1 + CHECKS + weights) * cases * weights))
-
-
-def _groups(indices: Iterable[int], key: Callable[[int], Hashable]) -> Iterable[list[int]]:
-    groups = collections.defaultdict(list)
-    for i in indices:
-        groups[key(i)].append(i)
-    return groups.values()

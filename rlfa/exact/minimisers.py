@@ -17,6 +17,9 @@ from rlfa.experience.source import Tabulated
 from rlfa.models.arrays import MAX_TABLE
 from rlfa.models.problem import Problem
 
+ROUNDING = 1e-13
+"""A slope below this share of the root of the features' size counts as 0."""
+
 _FEW = 64  # Up to this many states and features, plain dense factorisations are the quickest.
 
 
@@ -48,13 +51,13 @@ def minima(problem: Problem) -> dict[str, np.ndarray]:
 
 def minima_of(source: Tabulated) -> dict[str, np.ndarray]:
     source.space.check_size()
-    start, rounding = source.initial_weights, 1e-13 * np.sqrt(source.space.size)
+    start, rounding = source.initial_weights, ROUNDING * np.sqrt(source.space.size)
     found: dict[int, np.ndarray] = {}
     for terms in (by_error := _terms(source)).values():
         if id(terms) not in found:  # On a table, PBE is BE.
             weights = _by_normal_equations(terms, source, rounding)
             if weights is None:
-                weights = _shortest(_rows(terms, source.matrix), start, rounding)
+                weights = shortest(_rows(terms, source.matrix), start, rounding)
             found[id(terms)] = weights
     return {name: found[id(terms)].copy() for name, terms in by_error.items()}
 
@@ -110,7 +113,7 @@ def _rows(terms: _Terms, features: Matrix) -> np.ndarray:
 
 
 def _by_normal_equations(terms: _Terms, source: Tabulated, rounding: float) -> np.ndarray | None:
-    """As `_shortest`, far sooner, if the weights that matter are well determined; or else None."""
+    """As `shortest`, far sooner, if the weights that matter are well determined; or else None."""
     features, weights = source.matrix, source.initial_weights.copy()
     too_large = len(terms.offsets) * len(weights) > MAX_TABLE and not sparse.issparse(features)
     if too_large or max(features.shape) <= _FEW:
@@ -134,8 +137,12 @@ def _by_normal_equations(terms: _Terms, source: Tabulated, rounding: float) -> n
     return weights
 
 
-def _shortest(rows: np.ndarray, start: np.ndarray, rounding: float) -> np.ndarray:
-    """The weights nearest to `start` that minimise the length of rows @ (weights, 1)."""
-    left, singular, right = np.linalg.svd(rows[:, :-1], full_matrices=False)
-    kept = singular > rounding
-    return start - right[kept].T @ (left[:, kept].T @ rows @ np.append(start, 1) / singular[kept])
+def shortest(rows: np.ndarray, start: np.ndarray, rounding: ArrayLike) -> np.ndarray:
+    """The weights nearest to `start` that minimise the length of rows @ (weights, 1).
+
+    Leading axes are for several such questions.
+    """
+    left, singular, right = np.linalg.svd(rows[..., :-1], full_matrices=False)
+    kept = np.where(singular > np.expand_dims(rounding, -1), singular, np.inf)
+    residual = rows[..., :-1] @ start[..., None] + rows[..., -1:]
+    return start - (right.mT @ (left.mT @ residual / kept[..., None]))[..., 0]

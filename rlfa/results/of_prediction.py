@@ -1,9 +1,8 @@
 """The exact results of one problem in a study: for each setting and, if they differ, each seed."""
 
 import collections
-import functools
-import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,7 +14,8 @@ from rlfa.config.study import Study
 from rlfa.errors import UnavailableError
 from rlfa.exact.fixed_points import FixedPoint
 from rlfa.exact.grid import Question, solve_grid
-from rlfa.exact.minimisers import errors_of_each, minima_of
+from rlfa.exact.members import Members
+from rlfa.exact.stacks import stacks
 from rlfa.exact.variance import ordinary_variance
 from rlfa.experience.objectives import ERRORS
 from rlfa.experience.source import Tabulated
@@ -33,115 +33,156 @@ MAX_SOLVED_SEEDS = 2000
 
 _WORST_FIRST = ("unavailable", "none", "unstable", "marginal", "stable")
 
+_Rows = list[list[FixedPoint]]
+
 
 class Points(list[FixedPoint]):
     """One for each seed that draws features, or else just one. Many settings may share them."""
 
-    def __init__(self, states: int, points: Iterable[FixedPoint] = ()) -> None:
-        super().__init__(points)
-        self._states = states  # how many have names
-
-    @functools.cached_property
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The values and errors, with NaN for what is missing."""
-        missing = np.full(self._states, np.nan)
-        values = [missing if p.values is None else p.values[: self._states] for p in self]
+    def arrays(self, states: int) -> dict[str, np.ndarray]:
+        """The errors, and the values of so many states, with NaN for what is missing."""
+        values = [np.full(states, np.nan) if p.values is None else p.values[:states] for p in self]
         errors = {e: np.array([p.errors[e] if p.errors else np.nan for p in self]) for e in ERRORS}
         return {"values": np.array(values), **errors}
 
-    @functools.cached_property
-    def means(self) -> Entry:
-        means = {name: x.mean(axis=0) for name, x in self.arrays.items()}
+    def means(self, states: int) -> Entry:
+        if len(self) == 1 and states and self[0].errors:
+            return {"values": self[0].values, "errors": self[0].errors}
+        means = {name: x.mean(axis=0) for name, x in self.arrays(states).items()}
         values = means.pop("values")
-        return {
-            "values": None if np.isnan(values).any() or not values.size else values,
-            "errors": means,
-        }
+        return {"values": None if np.isnan(values).any() or not states else values, "errors": means}
 
-    @functools.cached_property
+    @property
     def worst(self) -> FixedPoint:
         return min(self, key=lambda point: (_WORST_FIRST.index(point.status), point.rate or 0))
 
 
+class _Found(NamedTuple):
+    """Of one problem."""
+
+    about: Entry
+    answers: Sequence[Points]  # for each distinct question
+    minima: Sequence[Points]  # for each error
+    by_seed: bool = False
+
+
 # The matrices are small, and on a busy machine BLAS's threads only wait for each other.
 @threadpool_limits.wrap(limits=1, user_api="blas")
-def solve_prediction(study: Study, case: Case, methods: list[Method]) -> Limits:
-    source, reason = case.source.table, None
-    assert source
+def solve_prediction(study: Study, methods: list[Method], stored: bool) -> list[Limits]:
+    """For each of the study's cases. Without `stored`, it leaves out what is for `results.nc`."""
+    questions, asked = _questions(methods)
+    linear = [case for case in study.cases if case.approximator.is_linear]
+    found: dict[int, _Found] = {}
+    for positions, stack in stacks([_table(case) for case in linear]):
+        each = zip(stack.about(), *_solve(stack, questions), strict=True)
+        for i, (about, *points) in zip(positions, each, strict=True):
+            found[id(linear[i])] = _Found(about, *([Points([p]) for p in x] for x in points))
+    limits = []
+    for case in study.cases:
+        own = found.get(id(case)) or _alone(case, questions, study.seeds)
+        answers = [[own.answers[i] for i in row] for row in asked]
+        limits.append(_limits(study, case, methods, own, answers))
+        if stored:
+            _store(study, case, methods, own, answers, limits[-1])
+    return limits
+
+
+def _table(case: Case) -> Tabulated:
+    assert case.source.table
+    return case.source.table
+
+
+def _questions(methods: list[Method]) -> tuple[list[Question], list[list[int]]]:
+    """The distinct ones, and which of them each setting asks. Step sizes, for one, share theirs."""
+    distinct: dict[Hashable, tuple[int, Question]] = {}
+
+    def place(x: Learner) -> int:
+        question = Question(x.rule, x.target, x.target and x.optimizer.constant_step)
+        return distinct.setdefault(key_of(question), (len(distinct), question))[0]
+
+    asked = [[place(setting.learner) for setting in method.settings] for method in methods]
+    return [question for _, question in distinct.values()], asked
+
+
+def _solve(sources: Members, questions: list[Question]) -> tuple[_Rows, _Rows]:
+    """For each source: its fixed points, and its minima, of which the values and errors count."""
+    try:
+        minima = [
+            [FixedPoint("stable", values=values, errors=errors) for values, errors in row]
+            for row in sources.minima()
+        ]
+    except UnavailableError as error:
+        minima = [[FixedPoint("unavailable", reason=str(error))] * len(ERRORS)] * len(sources)
+    by_question = solve_grid(sources, questions)
+    return [[row[j] for row in by_question] for j in range(len(sources))], minima
+
+
+def _alone(case: Case, questions: list[Question], seeds: np.ndarray) -> _Found:
+    source, reason = _table(case), None
     if not case.approximator.is_linear:
         reason = "exact results need linear features, not a network"
-    elif source.draws_features and len(study.seeds) > MAX_SOLVED_SEEDS:
+    elif source.draws_features and len(seeds) > MAX_SOLVED_SEEDS:
         reason = f"each seed has its own features, and the limit is {MAX_SOLVED_SEEDS:,} seeds"
-    by_seed = source.draws_features and not reason
-    answers, minima = _solve(source, methods, study.seeds if by_seed else study.seeds[:1], reason)
+    if reason:
+        missing = Points([FixedPoint("unavailable", reason=reason)])
+        return _Found(source.about(), [missing] * len(questions), [missing] * len(ERRORS))
+    seeds = seeds if source.draws_features else seeds[:1]
+    together = max(1, MAX_ENTRIES // (source.outcomes.rho.size * source.feature_count))
+    answers, minima = _Rows(), _Rows()
+    for first in range(0, len(seeds), together):
+        more = _solve(Members(map(source.for_seed, seeds[first : first + together])), questions)
+        answers, minima = answers + more[0], minima + more[1]
+    points = ([*map(Points, zip(*rows, strict=True))] for rows in (answers, minima))
+    return _Found(source.about(), next(points), next(points), source.draws_features)
 
-    stored: Stored = {"objective": (("objective",), ERRORS)}
-    stored |= {"state": (("state",), source.states)} if source.states else {}
-    stored |= {"seed": (("seed",), study.seeds)} if by_seed else {}
-    stored |= _variables("minimum", "objective", [*minima.values()], by_seed)
-    limits = []
+
+def _limits(
+    study: Study, case: Case, methods: list[Method], found: _Found, answers: list[list[Points]]
+) -> Limits:
+    source, limits = _table(case), []
     for method, row in zip(methods, answers, strict=True):
         pairs = zip(method.settings, row, strict=True)
-        entries = [_exact(source, setting.learner, points, by_seed) for setting, points in pairs]
-        limits.append(OfMethod(entries, _variables("exact", "setting", row, by_seed)))
+        entries = [_exact(source, x.learner, points, found.by_seed) for x, points in pairs]
+        limits.append(OfMethod(entries, {}))
         if study.config.exact_curves:
             add_curves(study.options(case, method), case, method, limits[-1])
         add_surveys(study, case, method, limits[-1])
-    if not reason and source.plane is not None:
-        stored |= geometry(source, source.plane, methods, answers, limits)
 
-    entry: Entry = source.about() | {"minima": {k: x.means for k, x in minima.items()}}
-    entry["notes"][:0] = filter(None, [minima["ve"][0].reason])
+    minima = (x.means(len(source.states or ())) for x in found.minima)
+    notes = [*filter(None, [found.minima[0][0].reason]), *found.about["notes"]]
     if not source.model:
-        entry["notes"].append("a fixed point is that of the mean update over the log's own rows")
-    if by_seed:
-        note = "each seed has its own features: exact errors are means, the status the worst"
-        entry["notes"].append(note)
-    return Limits(entry, stored, limits)
+        notes.append("a fixed point is that of the mean update over the log's own rows")
+    if found.by_seed:
+        notes.append("each seed has its own features: exact errors are means, the status the worst")
+    entry = found.about | {"notes": notes, "minima": dict(zip(ERRORS, minima, strict=True))}
+    return Limits(entry, {}, limits)
 
 
-def _solve(
-    source: Tabulated, methods: list[Method], seeds: np.ndarray, reason: str | None
-) -> tuple[list[list[Points]], dict[str, Points]]:
-    """The fixed points by method and setting, and each error's minimum."""
-    points_of = functools.partial(Points, len(source.states or ()))
-    if reason:
-        missing = points_of([FixedPoint("unavailable", reason=reason)])
-        return [[missing] * len(x.settings) for x in methods], dict.fromkeys(ERRORS, missing)
-    # Many settings, such as step sizes, share one fixed point.
-    questions = [
-        [
-            Question(x.rule, x.target, x.target and x.optimizer.constant_step)
-            for _, x, _ in method.settings
-        ]
-        for method in methods
-    ]
-    keys = [[key_of(question) for question in row] for row in questions]
-    distinct = dict(zip(itertools.chain(*keys), itertools.chain(*questions), strict=True))
-    answers: dict[Hashable, Points] = collections.defaultdict(points_of)
-    minima: dict[str, Points] = collections.defaultdict(points_of)
-    together = max(1, MAX_ENTRIES // (source.outcomes.rho.size * source.feature_count))
-    for first in range(0, len(seeds), together):
-        sources = [source.for_seed(seed) for seed in seeds[first : first + together]]
-        for key, points in zip(distinct, solve_grid(sources, [*distinct.values()]), strict=True):
-            answers[key] += points
-        for name, minimum in (x for own in sources for x in _minima(own).items()):
-            minima[name].append(minimum)
-    return [[answers[key] for key in row] for row in keys], minima
+def _store(
+    study: Study,
+    case: Case,
+    methods: list[Method],
+    found: _Found,
+    answers: list[list[Points]],
+    limits: Limits,
+) -> None:
+    source, stored = _table(case), limits.stored
+    shape = len(source.states or ()), found.by_seed
+    stored |= {"objective": (("objective",), ERRORS)}
+    stored |= {"state": (("state",), source.states)} if source.states else {}
+    stored |= {"seed": (("seed",), study.seeds)} if found.by_seed else {}
+    stored |= _variables("minimum", "objective", found.minima, *shape)
+    for row, own in zip(answers, limits.methods, strict=True):
+        own.stored.update(_variables("exact", "setting", row, *shape) | own.stored)
+    if case.approximator.is_linear and source.plane is not None:
+        stored |= geometry(source, source.plane, methods, answers, limits.methods)
 
 
-def _minima(source: Tabulated) -> dict[str, FixedPoint]:
-    """Of these, only the values and the errors count."""
-    try:
-        values = np.array([source.matrix @ w for w in minima_of(source).values()])
-    except UnavailableError as error:
-        return dict.fromkeys(ERRORS, FixedPoint("unavailable", reason=str(error)))
-    found = zip(ERRORS, values, errors_of_each(source, values), strict=True)
-    return {name: FixedPoint("stable", values=v, errors=errors) for name, v, errors in found}
-
-
-def _variables(prefix: str, axis: str, rows: list[Points], by_seed: bool) -> Stored:
-    tables = {name: np.array([points.arrays[name] for points in rows]) for name in rows[0].arrays}
+def _variables(
+    prefix: str, axis: str, rows: Sequence[Points], states: int, by_seed: bool
+) -> Stored:
+    arrays = [points.arrays(states) for points in rows]
+    tables = {name: np.array([x[name] for x in arrays]) for name in arrays[0]}
     if prefix == "exact":
         tables["status"] = np.array([[point.status for point in points] for points in rows])
         tables["rate"] = np.array([[point.rate for point in points] for points in rows], float)
@@ -173,7 +214,8 @@ def _exact(source: Tabulated, learner: Learner, points: Points, by_seed: bool) -
     if not source.model and worst.values is not None:
         extras["start_estimate"] = source.first_states @ worst.values
         extras["weights"] = worst.weights if source.feature_names else None
-    return entry | points.means | {k: v for k, v in extras.items() if v is not None}
+    entry |= points.means(len(source.states or ()))
+    return entry | {k: v for k, v in extras.items() if v is not None}
 
 
 def solve_estimation(study: Study, case: Case, methods: list[Method]) -> Limits:

@@ -14,19 +14,34 @@ from rlfa.tasks.control import ControlJob
 from rlfa.tasks.estimation import EstimationJob
 from rlfa.tasks.prediction import PredictionJob
 
-_SOLVERS: dict[type[Job], Callable[[Study, Case, list[Method]], Limits]] = {
+_Solver = Callable[[Study, list[Method], bool], list[Limits]]
+
+
+def _in_turn(solve: Callable[[Study, Case, list[Method]], Limits]) -> _Solver:
+    return lambda study, methods, stored: [solve(study, case, methods) for case in study.cases]
+
+
+_SOLVERS: dict[type[Job], _Solver] = {
     PredictionJob: solve_prediction,
-    ControlJob: solve_control,
-    EstimationJob: solve_estimation,
+    ControlJob: _in_turn(solve_control),
+    EstimationJob: _in_turn(solve_estimation),
 }
 
 
-def solve_case(study: Study, case: Case) -> Limits:
-    """The config's own task describes the problem, and each method's gives its results."""
-    found = {
-        job: _SOLVERS[job](study, case, [method for method in study.methods if method.job is job])
+def solve_study(study: Study, stored: bool) -> list[Limits]:
+    """Each case's. Without `stored`, what only `results.nc` would hold may be left out."""
+    by_job = {
+        job: _SOLVERS[job](study, [x for x in study.methods if x.job is job], stored)
         for job in dict.fromkeys([study.task.job, *(method.job for method in study.methods)])
     }
+    return [
+        _joined(study, case, {job: limits[i] for job, limits in by_job.items()})
+        for i, case in enumerate(study.cases)
+    ]
+
+
+def _joined(study: Study, case: Case, found: dict[type[Job], Limits]) -> Limits:
+    """The config's own task describes the problem, and each method's gives its results."""
     methods, own = [found[x.job].methods.pop(0) for x in study.methods], found[study.task.job]
     lacking = (
         no_curves("they are only for rules of prediction") if study.config.exact_curves else {}
