@@ -81,16 +81,32 @@ def run(
 
 
 @app.command()
-def solve(config: Config, overrides: Overrides = None, json: Json = False) -> None:
-    """Print the exact results of a config. Nothing is sampled or written."""
-    with _working():
-        summary = rlfa.solve(config, overrides=overrides or ()).summary
-    _print(summary, json, terminal.comparison(summary))
+def solve(
+    config: Config,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Store the results here, with a report.")
+    ] = None,
+    overrides: Overrides = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace sampled results, or a different config's."),
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Print the exact results of a config. Nothing is sampled."""
+    painters = Painters(min(1, worth_starting()) if out else 0)
+    with contextlib.closing(painters), _working():
+        from rlfa.commands.running import work_out
+
+        summary = work_out(config, overrides or (), out, overwrite, painters).summary
+    _print(summary, json, terminal.comparison(summary, out))
 
 
 @app.command()
 def report(
-    directories: Annotated[list[Path], typer.Argument(metavar="DIR...", help="What `run` wrote.")],
+    directories: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="What `run` or `solve` wrote.")
+    ],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="By default the one DIR or, for several, ./comparison."),

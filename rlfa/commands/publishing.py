@@ -1,6 +1,7 @@
 """From a study's stored runs and exact results to the files of its directory."""
 
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -15,7 +16,8 @@ from rlfa.results.archive import DATA, Archive
 from rlfa.results.directory import CONFIG, SUMMARY, check_room, staged
 from rlfa.results.limits import Limits
 from rlfa.results.shares import add_shares
-from rlfa.results.store import write_config
+from rlfa.results.solved import write_record
+from rlfa.results.store import Results, write_config
 from rlfa.results.summary import FORMAT, plain, seal
 from rlfa.texts import to_json
 
@@ -50,6 +52,19 @@ def publish(
     return archive, compared
 
 
+def publish_exact(results: Results, asked: dict[str, list[str]], directory: Path) -> None:
+    """Writes the config, the summary and the record of what was solved: all or none."""
+    with staged(directory) as stage:
+        write_config(results.config, stage / CONFIG)
+        _write_summary(results.summary, stage)
+        write_record(stage, asked)
+
+
+def _write_summary(summary: dict[str, Any], directory: Path) -> None:
+    with (directory / SUMMARY).open("w", encoding="utf-8") as file:
+        print(to_json(summary), file=file)
+
+
 def _speed(group: netcdf.Group, parts: list[Part], seconds: float) -> dict[str, Any]:
     """The time of the whole run is shared out by how long each method's blocks took."""
     own = [part for part in parts if part.group is group]
@@ -64,7 +79,7 @@ def _summarise(archive: Archive) -> list[Comparison]:
     with closing(archive):
         for comparison in (compared := comparisons([archive])):
             comparison.problem.setdefault("statistics", []).append(plain(comparison.statistics()))
-    (archive.directory / SUMMARY).write_text(to_json(archive.summary) + "\n", encoding="utf-8")
+    _write_summary(archive.summary, archive.directory)
     with h5py.File(archive.directory / DATA, "r+") as file:
         file.attrs["summary"] = seal(archive.summary)
     return compared

@@ -12,10 +12,10 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from rlfa.commands.publishing import publish
+from rlfa.commands.publishing import publish, publish_exact
 from rlfa.config.document import ConfigLike, read
 from rlfa.config.problems import MAX_SOLVED
-from rlfa.config.study import parse
+from rlfa.config.study import Study, parse
 from rlfa.dispatch.parts import Shard, check_shard, costs, parts_of
 from rlfa.dispatch.runners import open_runner
 from rlfa.dispatch.storage import Storage
@@ -23,23 +23,58 @@ from rlfa.report import files
 from rlfa.report.painters import Painters
 from rlfa.results import netcdf
 from rlfa.results.directory import check_nothing_is_lost, check_space, held
+from rlfa.results.solved import asked_by, check_only_solved, is_solved
 from rlfa.results.solving import solve_study
 from rlfa.results.store import Results, load
 from rlfa.results.summary import FORMAT, plain, versions
 
 
-def solve(config: ConfigLike, *, overrides: Sequence[str] = ()) -> Results:
-    """The exact results of a config. It samples nothing and writes nothing.
+def solve(
+    config: ConfigLike,
+    *,
+    overrides: Sequence[str] = (),
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> Results:
+    """The exact results of a config. It samples nothing.
 
     Args:
         config: A path, the name of a shipped config, or a dict.
         overrides: Texts such as `"seeds=10"`, as for `--set`.
+        out: A directory in which to store them, with a report. By default nothing is written.
+        overwrite: Whether to replace sampled results there, or those of a different config.
     """
+    return work_out(config, overrides, out, overwrite, Painters())
+
+
+def work_out(
+    config: ConfigLike,
+    overrides: Sequence[str],
+    out: str | os.PathLike[str] | None,
+    overwrite: bool,
+    painters: Painters,
+) -> Results:
+    """As `solve`, with these to draw the report."""
     document = read(config, overrides)
     with document.locating():
         study = parse(document, MAX_SOLVED)
+        if out is None:
+            return _exact(study, None)
+        asked = asked_by(study)
+    with held(directory := Path(out)):
+        if not overwrite:
+            check_only_solved(directory, asked)
+        with document.locating():
+            results = _exact(study, directory)
+        publish_exact(results, asked, directory)
+        files.write_exact(results, versions(), directory, painters)
+    return results
+
+
+def _exact(study: Study, directory: Path | None) -> Results:
     problems = [limits.entry for limits in solve_study(study, stored=False)]
-    return Results(plain({"format": FORMAT, "problems": problems}), plain(study.resolved()))
+    summary = plain({"format": FORMAT, "problems": problems})
+    return Results(summary, plain(study.resolved()), None, directory)
 
 
 def run(
@@ -102,7 +137,9 @@ def conduct(
         storage, size = Storage(directory), sum(group.bytes(len(study.seeds)) for group in groups)
         check_space(directory, size / shard[1] if shard else 2 * size - storage.bytes())
         with held(directory, alone=not shard), bar:
-            if not overwrite:
+            if not overwrite and is_solved(directory):
+                check_only_solved(directory, asked_by(study))
+            elif not overwrite:
                 check_nothing_is_lost(directory, groups, study.seeds)
             known = [x for x in groups if x.case.source.is_identified or not overwrite]
             storage.find(known, in_results=not overwrite)

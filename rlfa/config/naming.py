@@ -1,7 +1,14 @@
 """Keeps labels, groups and files from sharing a name."""
 
 import itertools
+import re
 from collections.abc import Sequence
+
+
+def safe_names(texts: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:
+    """Distinct names that are safe for a group and for a file."""
+    safe = (re.sub(r"^\W+|[^\w.=+-]+", "_", text[:60], flags=re.ASCII) for text in texts)
+    return distinct([name.replace("minimum_", "minimum-") for name in safe], reserved)
 
 
 def distinct(names: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:

@@ -9,11 +9,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlfa.report import curves, differences, geometry, sensitivity, values
+from rlfa.report import curves, differences, geometry, sensitivity, stability, values
 from rlfa.report.canvas import CROWDED, Key, add_legend, entitle, new_figure, panels
 from rlfa.report.comparisons import Comparison
 from rlfa.report.contenders import Contender
 from rlfa.report.names import ERRORS
+from rlfa.report.phases import Diagram
+
+Subject = Comparison | Diagram
+"""What figures are drawn of. It has a `title`, and the `stem` of their files."""
 
 _MOST_WEIGHTS = 10
 _MOST_KEYS = 4  # of settings, with a figure of sensitivity each
@@ -25,8 +29,15 @@ class Drawing(NamedTuple):
     make: Callable[[], Figure]
 
 
-def drawings(comparison: Comparison) -> Iterator[Drawing]:
+def drawings(subject: Subject) -> Iterator[Drawing]:
     """Every figure that has something to show."""
+    if isinstance(subject, Diagram):
+        yield Drawing("phase", "phase", partial(stability.figure_of, subject))
+    else:
+        yield from _of_runs(subject)
+
+
+def _of_runs(comparison: Comparison) -> Iterator[Drawing]:
     everyone, names = comparison.contenders, curves.variables(comparison)
     yield Drawing("curves", "curves", partial(_curves, comparison, names))
     if len(everyone) > CROWDED:

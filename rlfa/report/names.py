@@ -13,6 +13,11 @@ def by_method(problem: Entry) -> list[list[Entry]]:
     return [list(group) for _, group in itertools.groupby(problem["results"], lambda r: r["label"])]
 
 
+def changing(results: list[Entry]) -> list[Entry]:
+    """Less those whose exact results repeat the last one's, as a step size's do."""
+    return [r for i, r in enumerate(results) if not i or r["exact"] != results[i - 1]["exact"]]
+
+
 def is_estimator(result: Entry) -> bool:
     return "start_value" in result["exact"]
 

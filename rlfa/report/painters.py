@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from rlfa._cores import cores
 
 if TYPE_CHECKING:
-    from rlfa.report.comparisons import Comparison
+    from rlfa.report.figures import Subject
     from rlfa.report.pictures import Pictures
 
 _MOST = 4
@@ -40,19 +40,19 @@ class Painters:
                     command, stdin=pipe, stdout=pipe, stderr=null, env=os.environ | own
                 )
 
-    def begin(self, comparisons: list["Comparison"], folder: Path) -> None:
+    def begin(self, subjects: list["Subject"], folder: Path) -> None:
         if self._first and self._first.stdin:
             with contextlib.suppress(OSError):
-                pickle.dump((comparisons, folder), self._first.stdin)
+                pickle.dump((subjects, folder), self._first.stdin)
                 self._first.stdin.flush()
 
-    def finish(self, comparisons: list["Comparison"], folder: Path) -> "Pictures":
+    def finish(self, subjects: list["Subject"], folder: Path) -> "Pictures":
         if self._first and self._first.stdout:
             with contextlib.suppress(EOFError, pickle.UnpicklingError):
                 return pickle.load(self._first.stdout)
         from rlfa.report import pictures  # Matplotlib is slow to import.
 
-        return pictures.draw(comparisons, folder, shared=False)
+        return pictures.draw(subjects, folder, shared=False)
 
     def close(self) -> None:
         """Each of the others ends when it finds its pipe closed."""
@@ -67,10 +67,10 @@ def _paint(others: int) -> None:
 
     pictures.warm_up()
     with contextlib.closing(Painters(others)) as rest:
-        comparisons, folder = pickle.load(sys.stdin.buffer)
-        rest.begin(comparisons, folder)
-        drawn = pictures.draw(comparisons, folder, shared=True)
-        pickle.dump(rest.finish(comparisons, folder) if others else drawn, sys.stdout.buffer)
+        subjects, folder = pickle.load(sys.stdin.buffer)
+        rest.begin(subjects, folder)
+        drawn = pictures.draw(subjects, folder, shared=True)
+        pickle.dump(rest.finish(subjects, folder) if others else drawn, sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
 

@@ -15,25 +15,24 @@ from matplotlib.figure import Figure
 
 from rlfa import stats
 from rlfa.report.canvas import new_figure
-from rlfa.report.comparisons import Comparison
-from rlfa.report.figures import drawings
+from rlfa.report.figures import Subject, drawings
 
 Pictures = list[dict[str, list[str]]]
-"""For each comparison and section of the report, its files' names, without a suffix."""
+"""For each subject and section of the report, its files' names, without a suffix."""
 
 _STYLE: Any = ["default", {"pdf.fonttype": 42}]  # Journals refuse Type 3 fonts.
 # A PDF places each glyph itself, and these tables of a font took most of the time to embed it.
 _UNUSED = ["GDEF", "GPOS", "GSUB", "MATH", "kern"]
 
 
-def draw(comparisons: list[Comparison], folder: Path, shared: bool) -> Pictures:
+def draw(subjects: list[Subject], folder: Path, shared: bool) -> Pictures:
     """If the work is `shared`, each figure is left to the process that first makes its file."""
     found: Pictures = []
     with _styled():
-        for comparison in comparisons:
+        for subject in subjects:
             found.append(collections.defaultdict(list))
-            for section, kind, make in drawings(comparison):
-                found[-1][section].append(name := f"{comparison.stem}.{kind}")
+            for section, kind, make in drawings(subject):
+                found[-1][section].append(name := f"{subject.stem}.{kind}")
                 with contextlib.suppress(FileExistsError):
                     (folder / f"{name}.png").touch(exist_ok=not shared)
                     _save(make(), folder / name)

@@ -12,7 +12,7 @@ from rlfa.stats import Interval
 Row = dict[str, Any]
 """By heading: a text, a number, a list of numbers, an `Interval`, or None for what is unknown."""
 
-_MOST_VALUES = 5
+MOST_VALUES = 5
 
 
 class Sheet(NamedTuple):
@@ -59,7 +59,7 @@ def _rule(comparison: Comparison, c: Contender) -> Row:
     return {
         "stability": exact["status"],
         "rate": exact["rate"],
-        "fixed point": values if 0 < len(values) <= _MOST_VALUES else None,
+        "fixed point": values if 0 < len(values) <= MOST_VALUES else None,
         f"{root}, fixed point": _root(exact["errors"][error]),
         f"{root}, expected": _root((exact.get("expected_errors") or {}).get(error)),
         f"{root}, sampled": Interval(*np.sqrt(stats.interval(c.last(error)))),

@@ -1,5 +1,6 @@
 """What the command line prints, within 80 columns."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,7 +10,16 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from rlfa.report.names import Entry, by_method, is_estimator, problem_name, remarks, result_name
+from rlfa.report import digests
+from rlfa.report.names import (
+    Entry,
+    by_method,
+    changing,
+    is_estimator,
+    problem_name,
+    remarks,
+    result_name,
+)
 
 _MOST_SETTINGS = 8
 _MOST_COLUMNS = 5
@@ -24,6 +34,33 @@ _PATHS = {
 
 
 def comparison(summary: Entry, directory: object = None) -> Iterator[RenderableType]:
+    """What `run` or `solve` found, and where its files are."""
+    sampled = "run" in summary
+    is_brief = not sampled and digests.is_long(summary)
+    yield from _digest(summary) if is_brief else _each(summary)
+    if directory:
+        yield _footer(summary["run"], directory) if sampled else f"Results are in {directory}"
+    elif is_brief:
+        yield "--json prints every result, and --out DIR stores them with a report."
+
+
+def _digest(summary: Entry) -> Iterator[RenderableType]:
+    """For each name of a problem: how many of each method's results have each status."""
+    yield f"There are {digests.extent(summary)}."
+    tallies = digests.tallies(summary)
+    met = [status for status in digests.STATUSES if any(x.statuses[status] for x in tallies)]
+    headings = [status.replace("unavailable", "unavail-\nable") for status in met]
+    for name, own in itertools.groupby(tallies, lambda x: x.problem):
+        table = _table(["method"], [*headings, "least\nrate", "greatest\nrate"])
+        for x in own:
+            ends = (_figure(end(x.rates, default=None)) for end in (min, max))
+            table.add_row(Text(x.label), *(f"{x.statuses[status]:,}" for status in met), *ends)
+        yield from ("", Text(name, style="bold"), table)
+    yield from (Text(f"Note: {note}.") for note in digests.notes(summary))
+    yield ""
+
+
+def _each(summary: Entry) -> Iterator[RenderableType]:
     """For each problem: where each method ends, its values by state, and any notes."""
     for problem in summary["problems"]:
         notes, statistics = list(problem["notes"]), problem.get("statistics", [])
@@ -44,8 +81,6 @@ def comparison(summary: Entry, directory: object = None) -> Iterator[RenderableT
         yield from (Text(f"Note: {note}.") for note in dict.fromkeys(notes))
         yield from (Text(f"Warning: {text}.") for x in statistics for text in x["warnings"])
         yield ""
-    if directory:
-        yield _footer(summary["run"], directory)
 
 
 def _tables(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> Iterator[Table]:
@@ -73,11 +108,7 @@ def _error_of(problem: Entry) -> str:
 
 
 def _shown(results: list[Entry], chosen: dict[str, int]) -> list[tuple[str, Entry]]:
-    if not chosen:  # Many settings share one fixed point.
-        results = [
-            r for i, r in enumerate(results) if not i or r["exact"] != results[i - 1]["exact"]
-        ]
-    shown = results
+    shown = results = results if chosen else changing(results)
     if chosen and len(results) > _MOST_SETTINGS:
         shown = [results[chosen[results[0]["label"]]]]
     return [(result_name(result, results), result) for result in shown]

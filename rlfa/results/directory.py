@@ -16,10 +16,10 @@ from rlfa.errors import InputError
 from rlfa.results.archive import DATA
 from rlfa.results.netcdf import Group, stored_runs
 
-SUMMARY, CONFIG = "summary.json", "config.yaml"
+SUMMARY, CONFIG, SOLVED = "summary.json", "config.yaml", "solved.json"
 REPORT, FIGURES, TABLES = "report.html", "figures", "tables"
 
-_ADVICE = "choose another --out, or replace them with --overwrite"
+ADVICE = "choose another --out, or replace them with --overwrite"
 _REPORTED = ".reported"  # lists the last report's figures and tables; any others are the user's
 
 
@@ -80,7 +80,7 @@ def check_room(path: Path, size: int) -> None:
 
 def check_nothing_is_lost(directory: Path, groups: list[Group], seeds: np.ndarray) -> None:
     if conflict := _conflict(directory, groups, seeds):
-        raise InputError(f"{conflict}; {_ADVICE}", source=str(directory))
+        raise InputError(f"{conflict}; {ADVICE}", source=str(directory))
 
 
 def _conflict(directory: Path, groups: list[Group], seeds: np.ndarray) -> str | None:
@@ -106,7 +106,8 @@ def _publish(stage: Path, directory: Path) -> None:
 
     An earlier report goes, even if there is no new one.
     """
-    order = {DATA: 0, SUMMARY: 2}  # With its data in place, a directory can always be resumed.
+    # With its data in place, a directory can always be resumed.
+    order = {DATA: 0, SOLVED: 0, SUMMARY: 2}
     files = sorted((x for x in stage.rglob("*") if x.is_file()), key=lambda x: order.get(x.name, 1))
     for path in files:
         with path.open("r+b") as file:
@@ -123,3 +124,5 @@ def _publish(stage: Path, directory: Path) -> None:
         listed.write_text("\n".join(reported), encoding="utf-8")
     for path in files:
         path.replace(directory / path.relative_to(stage))
+        if other := {DATA: SOLVED, SOLVED: DATA}.get(path.name):  # Only one speaks for a summary.
+            (directory / other).unlink(missing_ok=True)

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import itertools
 import json
-import re
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import jax
 import numpy as np
 
 from rlfa.config.methods import Method
-from rlfa.config.naming import distinct
+from rlfa.config.naming import safe_names
 from rlfa.config.problems import Case
 from rlfa.config.study import Study
 from rlfa.engine.job import Job
@@ -82,10 +81,7 @@ def groups(study: Study) -> list[list[Group]]:
 
 
 def _names(texts: list[str]) -> list[str]:
-    """Names that are safe for a group and for a file."""
-    safe = (re.sub(r"^\W+|[^\w.=+-]+", "_", text[:60], flags=re.ASCII) for text in texts)
-    names = [name.replace("minimum_", "minimum-") for name in safe]
-    return distinct(names, (*_AXES, *_OF_PROBLEM, *_OF_PLANE))
+    return safe_names(texts, (*_AXES, *_OF_PROBLEM, *_OF_PLANE))
 
 
 def create(

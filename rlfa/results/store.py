@@ -32,7 +32,7 @@ class Results:
         summary: The content of `summary.json`.
         config: The resolved config.
         data: `results.nc`, read lazily, with a node for each problem and method. None from `solve`.
-        directory: Where the files are. None from `solve`.
+        directory: Where the files are. None from `solve` without `out`.
     """
 
     summary: dict[str, Any] = dataclasses.field(repr=False)
@@ -100,7 +100,7 @@ class Results:
 
 
 def load(directory: str | os.PathLike[str]) -> Results:
-    """Opens the results that `run` wrote."""
+    """Opens the results that `run` or `solve` wrote."""
     directory = Path(directory)
     path = directory / SUMMARY
     try:
@@ -108,7 +108,7 @@ def load(directory: str | os.PathLike[str]) -> Results:
         if (found := summary.get("format") if isinstance(summary, dict) else None) != FORMAT:
             raise ValueError(f"it has format {found}, and this version reads format {FORMAT}")
         config = YAML(typ="safe").load(path := directory / CONFIG)
-        data = _open_data(path := directory / DATA)
+        data = _open_data(path := directory / DATA) if "run" in summary else None
     except (OSError, ValueError, LookupError, RuntimeError, TypeError, YAMLError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot be read as rlfa's results: {cause}", source=str(path)) from error

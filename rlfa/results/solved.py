@@ -1,0 +1,79 @@
+"""`solved.json`, which vouches for a directory of exact results as `results.nc` does for runs."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from rlfa.config.study import Study
+from rlfa.errors import InputError
+from rlfa.results.archive import DATA
+from rlfa.results.directory import ADVICE, CONFIG, SOLVED, SUMMARY
+from rlfa.results.summary import plain, versions
+
+
+def is_solved(directory: Path) -> bool:
+    """Whether `solve` wrote it."""
+    return (directory / SOLVED).exists() and not (directory / DATA).exists()
+
+
+def asked_by(study: Study) -> dict[str, list[str]]:
+    """By config key, a digest of each thing that decides the exact results."""
+    config, unlike = study.config, study.unlike
+    own = {id(x): _digest([x.source.identity(), x.network_identity, config.task]) for x in unlike}
+    problems = [f"{own[id(x.like or x)]} {x.options.get('discount')}" for x in study.cases]
+    draws = any(x.source.table and x.source.table.draws_features for x in unlike)
+    curves = [config.steps, config.sampling, config.batch_size]
+    return {
+        "problem": problems,
+        "methods": [_digest(x.identity) for method in study.methods for x in method.settings],
+        "seeds": [_digest(study.seeds)] if draws or config.exact_networks else [],
+        "exact_curves": [_digest(curves)] if config.exact_curves else [],
+        "exact_networks": ["true"] * config.exact_networks,
+    }
+
+
+def write_record(directory: Path, asked: dict[str, list[str]]) -> None:
+    """Once the summary is there."""
+    record = {"summary": _seal(directory), "versions": versions(), "asked": asked}
+    (directory / SOLVED).write_text(json.dumps(record), encoding="utf-8")
+
+
+def checked_versions(directory: Path) -> dict[str, str]:
+    """Those that solved it. It refuses a summary that has changed since."""
+    if (record := _record(directory)).get("summary") != _seal(directory):
+        cause = f"{SUMMARY} was edited, or is not that of {SOLVED}; solve its config again"
+        raise InputError(cause, source=str(directory))
+    return record["versions"]
+
+
+def check_only_solved(directory: Path, asked: dict[str, list[str]]) -> None:
+    """Refuses a directory that holds anything but exact results that are `asked` for again."""
+    present = [name for name in (SUMMARY, CONFIG, SOLVED) if (directory / name).exists()]
+    if (directory / DATA).exists():
+        conflict = "holds sampled results, which exact ones alone would replace"
+    elif not present:
+        return
+    elif not (before := _record(directory).get("asked")):
+        conflict = f"holds files that are not whole results of this version ({', '.join(present)})"
+    elif lost := [key for key, old in before.items() if not {*old} <= {*asked.get(key, ())}]:
+        conflict = f"holds exact results of a different config (it differs in: {', '.join(lost)})"
+    else:
+        return
+    raise InputError(f"{conflict}; {ADVICE}", source=str(directory))
+
+
+def _record(directory: Path) -> dict[str, Any]:
+    try:
+        record = json.loads((directory / SOLVED).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return record if isinstance(record, dict) else {}
+
+
+def _seal(directory: Path) -> str:
+    return hashlib.sha256((directory / SUMMARY).read_bytes()).hexdigest()
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(plain(value), sort_keys=True).encode()).hexdigest()[:20]
