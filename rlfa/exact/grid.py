@@ -13,10 +13,11 @@ from rlfa._xla.structs import size
 from rlfa.errors import UnavailableError
 from rlfa.exact.batch import Batch
 from rlfa.exact.cases import count_cases
-from rlfa.exact.expected_update import check_solvable, learner_of
+from rlfa.exact.expected_update import learner_of
 from rlfa.exact.fixed_points import FixedPoint, fixed_point_of, plain_points
 from rlfa.exact.linearise import CHECKS
 from rlfa.exact.members import Members, grouped
+from rlfa.exact.screening import refusals
 from rlfa.experience.source import Tabulated
 from rlfa.learning import probes
 from rlfa.learning.products import MAX_ENTRIES, NeedsCompiling
@@ -63,12 +64,11 @@ def _in_batches(
         source, pairs = sources.take(columns[:1]).example, list[tuple[int, int]]()
         with contextlib.suppress(UnavailableError, NeedsCompiling):
             learner = learner_of(source, first, None)
-            for i, rule in rules.items():
-                try:
-                    check_solvable(source, learner._replace(rule=rule))
+            for i, reason in zip(rules, refusals(source, learner, [*rules.values()]), strict=True):
+                if reason is None:
                     pairs += ((i, j) for j in columns)
-                except UnavailableError as error:
-                    refusal = FixedPoint("unavailable", reason=str(error))
+                else:
+                    refusal = FixedPoint("unavailable", reason=reason)
                     yield from (((i, j), refusal) for j in columns)
             pairs.sort(key=lambda pair: pair[1])  # A batch then stacks few sources.
             for k in range(0, len(pairs), most := _most_members(source, first)):

@@ -81,9 +81,7 @@ def solve_prediction(study: Study, methods: list[Method], stored: bool) -> list[
     for case in study.cases:
         own = found.get(id(case)) or _alone(case, questions, study.seeds)
         answers = [[own.answers[i] for i in row] for row in asked]
-        limits.append(_limits(study, case, methods, own, answers))
-        if stored:
-            _store(study, case, methods, own, answers, limits[-1])
+        limits.append(_limits(study, case, methods, own, answers, stored))
     return limits
 
 
@@ -137,45 +135,41 @@ def _alone(case: Case, questions: list[Question], seeds: np.ndarray) -> _Found:
 
 
 def _limits(
-    study: Study, case: Case, methods: list[Method], found: _Found, answers: list[list[Points]]
-) -> Limits:
-    source, limits = _table(case), []
-    for method, row in zip(methods, answers, strict=True):
-        pairs = zip(method.settings, row, strict=True)
-        entries = [_exact(source, x.learner, points, found.by_seed) for x, points in pairs]
-        limits.append(OfMethod(entries, {}))
-        if study.config.exact_curves:
-            add_curves(study.options(case, method), case, method, limits[-1])
-        add_surveys(study, case, method, limits[-1])
-
-    minima = (x.means(len(source.states or ())) for x in found.minima)
-    notes = [*filter(None, [found.minima[0][0].reason]), *found.about["notes"]]
-    if not source.model:
-        notes.append("a fixed point is that of the mean update over the log's own rows")
-    if found.by_seed:
-        notes.append("each seed has its own features: exact errors are means, the status the worst")
-    entry = found.about | {"notes": notes, "minima": dict(zip(ERRORS, minima, strict=True))}
-    return Limits(entry, {}, limits)
-
-
-def _store(
     study: Study,
     case: Case,
     methods: list[Method],
     found: _Found,
     answers: list[list[Points]],
-    limits: Limits,
-) -> None:
-    source, stored = _table(case), limits.stored
-    shape = len(source.states or ()), found.by_seed
-    stored |= {"objective": (("objective",), ERRORS)}
-    stored |= {"state": (("state",), source.states)} if source.states else {}
-    stored |= {"seed": (("seed",), study.seeds)} if found.by_seed else {}
-    stored |= _variables("minimum", "objective", found.minima, *shape)
-    for row, own in zip(answers, limits.methods, strict=True):
-        own.stored.update(_variables("exact", "setting", row, *shape) | own.stored)
+    stored: bool,
+) -> Limits:
+    source, limits = _table(case), []
+    states, by_seed = len(source.states or ()), found.by_seed
+    for method, row in zip(methods, answers, strict=True):
+        pairs = zip(method.settings, row, strict=True)
+        entries = [_exact(source, setting.learner, points, by_seed) for setting, points in pairs]
+        variables = _variables("exact", "setting", row, states, by_seed) if stored else {}
+        limits.append(OfMethod(entries, variables))
+        if study.config.exact_curves:
+            add_curves(study.options(case, method), case, method, limits[-1])
+        add_surveys(study, case, method, limits[-1])
+
+    minima = (x.means(states) for x in found.minima)
+    notes = [*filter(None, [found.minima[0][0].reason]), *found.about["notes"]]
+    if not source.model:
+        notes.append("a fixed point is that of the mean update over the log's own rows")
+    if by_seed:
+        notes.append("each seed has its own features: exact errors are means, the status the worst")
+    entry = found.about | {"notes": notes, "minima": dict(zip(ERRORS, minima, strict=True))}
+    if not stored:
+        return Limits(entry, {}, limits)
+
+    variables = {"objective": (("objective",), ERRORS)}
+    variables |= {"state": (("state",), source.states)} if source.states else {}
+    variables |= {"seed": (("seed",), study.seeds)} if by_seed else {}
+    variables |= _variables("minimum", "objective", found.minima, states, by_seed)
     if case.approximator.is_linear and source.plane is not None:
-        stored |= geometry(source, source.plane, methods, answers, limits.methods)
+        variables |= geometry(source, source.plane, methods, answers, limits)
+    return Limits(entry, variables, limits)
 
 
 def _variables(
