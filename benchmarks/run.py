@@ -8,11 +8,13 @@ programs.
 
 import argparse
 import itertools
+import json
 import os
 import platform
 import subprocess
 import sys
 import tempfile
+import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -148,6 +150,60 @@ def solving() -> None:
         row(problem, method, f"{run['wall']:.1f}", f"{run['megabytes']:.0f}")
 
 
+def phase_diagrams(rounds: int) -> None:
+    """10,000 exact results beside one, in alternate runs of the whole command."""
+
+    def span(first: float, last: float, count: int = 100) -> dict[str, Any]:
+        return {"from": first, "to": last, "count": count}
+
+    def solve(problem: dict[str, Any], method: dict[str, Any], *flags: str) -> np.ndarray:
+        """The wall time, and the CPU time."""
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "a.json").write_text(json.dumps({"problem": problem, "methods": [method]}))
+            line = [sys.executable, "-P", "-m", "rlfa", "solve", "a.json", *flags]
+            env = os.environ | {"JAX_COMPILATION_CACHE_DIR": "cache"}
+            began = np.array([time.perf_counter(), sum(os.times()[2:4])])
+            subprocess.run(line, cwd=folder, env=env, check=True, stdout=subprocess.DEVNULL)
+            return np.array([time.perf_counter(), sum(os.times()[2:4])]) - began
+
+    def compare(name: str, problem: dict[str, Any], method: dict[str, Any], *flags: str) -> None:
+        one = [
+            {key: x["to"] if isinstance(x, dict) and "to" in x else x for key, x in entry.items()}
+            for entry in (problem, method)
+        ]
+        times = np.array([[solve(problem, method, *flags), solve(*one)] for _ in range(rounds)])
+        ratios = (table.ratio(spread(x.tolist())) for x in (times[:, 0] / times[:, 1]).T)
+        row(name, " ".join(flags[:1]), *(f"{x:.1f}" for x in np.median(times[..., 0], 0)), *ratios)
+
+    discount, td = {"discount": span(0.5, 0.99)}, {"name": "off_policy_td"}
+    plane, tdc = discount | {"mismatch": span(0, 1)}, {"name": "tdc", "eta": span(0.1, 10)}
+    baird, long = {"name": "baird"}, {"discount": span(0.5, 0.99, 10_000)}
+    mdp, lambdas = {"name": "random_mdp", "states": 10, "features": 4}, {"lambda": span(0, 0.9)}
+    rows = [
+        {"state": str(i), "action": action, "next": str((i + move) % 6), "reward": i * move}
+        for i in range(6)
+        for action, move in (("back", -1), ("on", 1))
+    ]
+    target = {str(i): {"on": 1} for i in range(6)}
+    written = {"transitions": rows, "start": {"0": 1}, "target": target}
+    heading("sweep", "flag", "10,000 results, s", "one, s", "ratio", "ratio of CPU time")
+    for flags in ((), ("--json",), ("--out", "out")):
+        compare("baird: discount, mismatch", baird | plane, td, *flags)
+    for name, (problem, method) in {
+        "two_state: discount, mismatch": ({"name": "two_state"} | plane, td),
+        "random_walk: discount": ({"name": "random_walk"} | long, td),
+        "written: discount": (written | long, td),
+        "random_mdp: seed, discount": (mdp | {"seed": span(0, 99)} | discount, td),
+        "baird: discount, lambda": (baird | discount, td | lambdas),
+        "baird, tdc: discount, eta": (baird | discount, tdc),
+        "baird, tdc: eta, lambda": (baird, tdc | lambdas),
+        "baird: discount, target_period": (baird | discount, td | {"target_period": span(1, 100)}),
+        "random_mdp: seed": (mdp | {"seed": span(1, 10_000, 10_000)}, td),
+        "baird, be_double_sample": (baird | plane, {"name": "be_double_sample"}),
+    }.items():
+        compare(name, problem, method, "--out", "out")
+
+
 def evaluating() -> None:
     heading("`rlfa evaluate`", "rows", "whole command, s", "peak MB")
     with tempfile.TemporaryDirectory() as folder:
@@ -179,7 +235,7 @@ def row(*cells: str) -> None:
 
 def main() -> None:
     known = ["numpy", "cliff", "dqn", "memory", "scaling", "sparse", "solve", "study", "logs"]
-    known += ["heavy", "limit", "cores", "startup", "million"]
+    known += ["heavy", "limit", "cores", "startup", "million", "phase"]
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3, help="pairs of runs for each ratio")
@@ -205,6 +261,8 @@ def main() -> None:
         costs("grid", HEAVY)
     if "solve" in parts:
         solving()
+    if "phase" in parts:
+        phase_diagrams(arguments.rounds)
     if "study" in parts:
         startup("collision_study", "--report")
     if "logs" in parts:

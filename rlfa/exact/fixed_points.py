@@ -1,7 +1,7 @@
 """Where a rule's expected update vanishes, and whether learning goes there."""
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -178,6 +178,14 @@ def plain_points(batch: Batch) -> list[FixedPoint | None]:
             status, rate = _status(rate, size)
             found[i] = FixedPoint(status, False, rate, w, values, errors)
     return found
+
+
+def with_copy(point: FixedPoint, slopes: Any, target: Any, step_size: Any) -> FixedPoint:
+    """One of the `plain_points`, with the stability that it has under a target copy."""
+    growth = log_radius(slopes, np.eye(len(slopes.matrix)), target, step_size)
+    status, rate = _status(-growth / (step_size * int(target.period or 1)), slopes.size)
+    radius = float(np.exp(min(growth, 700)))
+    return dataclasses.replace(point, status=status, rate=rate, spectral_radius=radius)
 
 
 def _rate(matrix: np.ndarray) -> np.ndarray:

@@ -9,17 +9,19 @@ import jax
 import numpy as np
 
 from rlfa._xla.compiler import in_float64
-from rlfa._xla.structs import size
-from rlfa.errors import UnavailableError
+from rlfa._xla.structs import key_of, size
+from rlfa.errors import InputError, UnavailableError
 from rlfa.exact.batch import Batch
 from rlfa.exact.cases import count_cases
+from rlfa.exact.copy_slopes import slopes_of
 from rlfa.exact.expected_update import learner_of
-from rlfa.exact.fixed_points import FixedPoint, fixed_point_of, plain_points
+from rlfa.exact.fixed_points import FixedPoint, fixed_point_of, plain_points, with_copy
 from rlfa.exact.linearise import CHECKS
 from rlfa.exact.members import Members, grouped
 from rlfa.exact.screening import refusals
 from rlfa.experience.source import Tabulated
 from rlfa.learning import probes
+from rlfa.learning.learner import Learner, Show
 from rlfa.learning.products import MAX_ENTRIES, NeedsCompiling
 from rlfa.learning.targets import Target
 from rlfa.rule import Rule
@@ -33,6 +35,10 @@ class Question(NamedTuple):
     step_size: float | None = None
 
 
+_Asked = dict[int, tuple[Question, Rule]]  # with the rules, of one structure, that are solved
+_Answers = Iterator[tuple[tuple[int, int], FixedPoint]]  # by question and source
+
+
 def solve_grid(
     sources: Sequence[Tabulated], questions: Sequence[Question]
 ) -> list[list[FixedPoint]]:
@@ -44,42 +50,82 @@ def solve_grid(
         leaves, tree = jax.tree.flatten(rules[i])
         return tree, *map(np.shape, leaves), questions[i].target is None
 
+    members = Members.of(sources)
     for rows in grouped(range(len(rules)), structure):
-        if questions[rows[0]].target is None:
-            with in_float64():
-                found.update(_in_batches(Members.of(sources), {i: rules[i] for i in rows}))
+        solve = _without_copies if questions[rows[0]].target is None else _with_copies
+        with in_float64():
+            found.update(solve(members, {i: (questions[i], rules[i]) for i in rows}))
         for i, j in itertools.product(rows, range(len(sources))):
             if (i, j) not in found:
                 found[i, j] = fixed_point_of(sources[j], *questions[i])
     return [[found[i, j] for j in range(len(sources))] for i in range(len(rules))]
 
 
-def _in_batches(
-    sources: Members, rules: dict[int, Rule]
-) -> Iterator[tuple[tuple[int, int], FixedPoint]]:
-    """For rules of one structure: the answers that a batch can give, by rule and source."""
-    first = next(iter(rules.values()))
-
-    for columns in sources.by_shape(first.samples):
-        source, pairs = sources.take(columns[:1]).example, list[tuple[int, int]]()
+def _without_copies(sources: Members, asked: _Asked) -> _Answers:
+    """The answers that a batch can give."""
+    rules = {i: rule for i, (_, rule) in asked.items()}
+    for columns in sources.by_shape((first := next(iter(rules.values()))).samples):
+        source, solvable = sources.take(columns[:1]).example, dict[int, Rule]()
         with contextlib.suppress(UnavailableError, NeedsCompiling):
             learner = learner_of(source, first, None)
             for i, reason in zip(rules, refusals(source, learner, [*rules.values()]), strict=True):
                 if reason is None:
-                    pairs += ((i, j) for j in columns)
+                    solvable[i] = rules[i]
                 else:
                     refusal = FixedPoint("unavailable", reason=reason)
                     yield from (((i, j), refusal) for j in columns)
-            pairs.sort(key=lambda pair: pair[1])  # A batch then stacks few sources.
-            for k in range(0, len(pairs), most := _most_members(source, first)):
-                if len(part := pairs[k : k + most]) > 1:
-                    members = sources.take([j for _, j in part]), [rules[i] for i, _ in part]
-                    points = plain_points(Batch(*members, learner))
-                    yield from ((pair, x) for pair, x in zip(part, points, strict=True) if x)
+            if min(most := _most_members(source, first, 1), len(solvable) * len(columns)) < 2:
+                continue
+            for pairs, batch in _batches(sources, columns, solvable, learner, most):
+                points = plain_points(batch)
+                yield from ((pair, x) for pair, x in zip(pairs, points, strict=True) if x)
 
 
-def _most_members(source: Tabulated, rule: Rule) -> int:
-    """So many leave room for a direction in every case, at every point that `affine_fit` tries."""
+def _with_copies(sources: Members, asked: _Asked) -> _Answers:
+    """Likewise. Questions that differ only in their targets and step sizes share a member."""
+    stepping = [i for i, (question, _) in asked.items() if question.step_size]
+    sharing = {own[0]: own for own in grouped(stepping, lambda i: key_of(asked[i][0].rule))}
+    if len(stepping) * len(sources) < 2:
+        return
+    question, first = asked[stepping[0]]
+    for columns in sources.by_shape(first.samples):
+        source = sources.take(columns[:1]).example
+        with contextlib.suppress(UnavailableError, NeedsCompiling, InputError):
+            learner = learner_of(source, first, question.target)
+            alike = {i: asked[i][1] for i in sharing if _shows(source, *asked[i]) is learner.show}
+            reasons = refusals(source, learner, [*alike.values()])
+            rules = {i: alike[i] for i, reason in zip(alike, reasons, strict=True) if not reason}
+            most = _most_members(source, first, 2)
+            for pairs, batch in _batches(sources, columns, rules, learner, most):
+                each = zip(pairs, plain_points(batch), slopes_of(batch), strict=True)
+                for (i, j), point, slopes in each:
+                    if point and slopes:
+                        yield from (
+                            ((k, j), with_copy(point, slopes, *asked[k][0][1:])) for k in sharing[i]
+                        )
+
+
+def _shows(source: Tabulated, question: Question, rule: Rule) -> Show:
+    """How `rule` meets its copy. It refuses a question whose own rule does not bootstrap."""
+    learner_of(source, question.rule, question.target)
+    return learner_of(source, rule, question.target).show
+
+
+def _batches(
+    sources: Members, columns: list[int], rules: dict[int, Rule], learner: Learner, most: int
+) -> Iterator[tuple[list[tuple[int, int]], Batch]]:
+    """Each of `rules` on each of these sources. A batch stacks as few sources as it can."""
+    pairs = [(i, j) for j in columns for i in rules]
+    for part in (pairs[k : k + most] for k in range(0, len(pairs), most)):
+        yield part, Batch(sources.take([j for _, j in part]), [rules[i] for i, _ in part], learner)
+
+
+def _most_members(source: Tabulated, rule: Rule, sets: int) -> int:
+    """So many leave room for a direction in every case, at every point that `affine_fit` tries.
+
+    Args:
+        sets: Of weights that it varies: 2 with a copy.
+    """
     weights = max(2, size(probes.state_shapes(rule, probes.linear(source.feature_count))[0]))
     cases = max(weights, count_cases(source, rule.samples))
-    return max(1, MAX_ENTRIES // ((1 + CHECKS + weights) * cases * weights))
+    return max(1, MAX_ENTRIES // ((1 + CHECKS + sets * weights) * cases * weights))

@@ -31,8 +31,7 @@ def refusals(source: Tabulated, learner: Learner, rules: Sequence[Rule]) -> list
         if found[-1] is None:
             break
     rest = rules[len(found) :]
-    affine = _surely_affine(learner, rest, source.feature_count) if rest else []
-    pairs = zip(rest, affine, strict=True)
+    pairs = zip(rest, _surely_affine(learner, rest, source.feature_count), strict=True)
     return found + [None if ok else _refusal(source, learner._replace(rule=x)) for x, ok in pairs]
 
 
@@ -46,6 +45,8 @@ def _refusal(source: Tabulated, learner: Learner) -> str | None:
 
 def _surely_affine(learner: Learner, rules: Sequence[Rule], features: int) -> np.ndarray:
     """The trials of `probes.is_affine_in_trace`, with the settings in a further lane."""
+    if not rules:
+        return np.zeros(0, bool)
     weights, trace = probes.state_shapes(rules[0], linear := probes.linear(features))
     if not jax.tree.leaves(trace):
         return np.ones(len(rules), bool)

@@ -1,6 +1,7 @@
 """Linear algebra on Markov chains: one that is sparse, or many small ones that are dense."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -90,7 +91,7 @@ def single_class_shares(streams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     elimination subtracts nothing, so even a rare state's share keeps its digits.
     """
     size = streams.shape[-1]
-    leads = (streams > 0) | np.eye(size, dtype=bool)
+    leads: Any = (streams > 0) | np.eye(size, dtype=bool)
     for _ in range(size.bit_length()):
         leads = np.matmul(leads, leads, dtype=np.float32) > 0
     closed = (leads | ~leads[:, -1, :, None]).all(axis=1)  # All that is reached leads to these.

@@ -160,7 +160,7 @@ def _features(
     if not any(isinstance(row, Mapping) for row in rows.values()):
         return _rows("features", rows, states)
     _check_names("state", rows, states, "features")
-    vectors = {}
+    vectors: dict[tuple[str, str], Sequence[float]] = {}
     for state, i in states.items():
         own = {action: j for action, j in actions.items() if available[i, j]}
         if not isinstance(row := rows.get(state, {}), Mapping):

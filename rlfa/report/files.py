@@ -39,7 +39,7 @@ def write_report(
     """Rebuilds `report.html`, the figures and the tables from stored results. Returns the page.
 
     Args:
-        directories: What `run` or `solve` wrote. Several runs are compared wherever they share a problem.
+        directories: What `run` or `solve` wrote. Runs are compared wherever they share a problem.
         out: Where to write. By default the one directory or, for several, `comparison`.
     """
     paths = list({Path(x).resolve(): Path(x) for x in directories}.values())

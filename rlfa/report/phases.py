@@ -125,8 +125,8 @@ def _of_method(label: str, columns: _Columns, exact: list[Entry]) -> Iterator[Pa
     points = np.array([columns[key] for key in keys], float)
     others = {key: column for key, column in columns.items() if key not in keys}
     slices = collections.defaultdict(list)
-    for i, *values in zip(range(len(exact)), *others.values(), strict=True):
-        slices[*values].append(i)
+    for i, *place in zip(range(len(exact)), *others.values(), strict=True):
+        slices[tuple(place)].append(i)
     for values, rows in slices.items():
         (x, column), (y, row) = (np.unique(side[rows], return_inverse=True) for side in points)
         is_plane = min(len(x), len(y)) > 1 and len(x) * len(y) <= 4 * len(rows)

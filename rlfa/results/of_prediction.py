@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -75,8 +75,8 @@ def solve_prediction(study: Study, methods: list[Method], stored: bool) -> list[
     found: dict[int, _Found] = {}
     for positions, stack in stacks([_table(case) for case in linear]):
         each = zip(stack.about(), *_solve(stack, questions), strict=True)
-        for i, (about, *points) in zip(positions, each, strict=True):
-            found[id(linear[i])] = _Found(about, *([Points([p]) for p in x] for x in points))
+        for i, (about, points, minima) in zip(positions, each, strict=True):
+            found[id(linear[i])] = _Found(about, _by_seed([points]), _by_seed([minima]))
     limits = []
     for case in study.cases:
         own = found.get(id(case)) or _alone(case, questions, study.seeds)
@@ -94,7 +94,7 @@ def _questions(methods: list[Method]) -> tuple[list[Question], list[list[int]]]:
     """The distinct ones, and which of them each setting asks. Step sizes, for one, share theirs."""
     distinct: dict[Hashable, tuple[int, Question]] = {}
 
-    def place(x: Learner) -> int:
+    def place(x: Any) -> int:
         question = Question(x.rule, x.target, x.target and x.optimizer.constant_step)
         return distinct.setdefault(key_of(question), (len(distinct), question))[0]
 
@@ -130,8 +130,12 @@ def _alone(case: Case, questions: list[Question], seeds: np.ndarray) -> _Found:
     for first in range(0, len(seeds), together):
         more = _solve(Members(map(source.for_seed, seeds[first : first + together])), questions)
         answers, minima = answers + more[0], minima + more[1]
-    points = ([*map(Points, zip(*rows, strict=True))] for rows in (answers, minima))
-    return _Found(source.about(), next(points), next(points), source.draws_features)
+    return _Found(source.about(), _by_seed(answers), _by_seed(minima), source.draws_features)
+
+
+def _by_seed(rows: _Rows) -> list[Points]:
+    """From each seed's row of points, to the `Points` of each column."""
+    return [*map(Points, zip(*rows, strict=True))]
 
 
 def _limits(

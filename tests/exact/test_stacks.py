@@ -89,7 +89,7 @@ SWEEPS = {
 @pytest.mark.parametrize("name", SWEEPS)
 @pytest.mark.exhaustive(keep="written|optimal|two_state")
 def test_a_swept_discount_gives_what_each_gives_alone(name):
-    methods = ["off_policy_td", {"name": "td", "target_period": [1, 20], "step_size": 0.1}]
+    methods = ["off_policy_td", {"name": "td", "target_period": 20, "step_size": 0.1}]
     for entry in solve(SWEEPS[name] | {"discount": [0.5, 0.3, 5 / 6, 0.9]}, methods):
         assert_same(entry, solve(SWEEPS[name] | entry["options"], methods)[0])
 
@@ -155,6 +155,34 @@ def test_no_mismatch_is_on_policy(make):
     for wrong in (-0.1, 2.1):
         with pytest.raises(rlfa.InputError, match="mismatch"):
             make(mismatch=wrong)
+
+
+@pytest.mark.usefixtures("only_stacks")
+def test_a_sweep_of_periods_and_step_sizes():
+    """Between two refreshes, w moves a share of the way to its copy's target."""
+    method = {"name": "td", "target_period": [1, 7, 50], "step_size": [0.01, 0.3, 0.9]}
+    for entry in solve({"name": "two_state", "discount": [0.5, 0.8, 0.9]}, [method]):
+        for result in entry["results"]:
+            step, period = (result["settings"][key] for key in ("step_size", "target_period"))
+            left = (1 - 2.5 * step) ** period
+            radius = abs(left + (1 - left) * 1.2 * entry["options"]["discount"])
+            assert result["exact"]["spectral_radius"] == pytest.approx(radius, rel=1e-9)
+            assert result["exact"]["rate"] == pytest.approx(-np.log(radius) / (step * period))
+            assert result["exact"]["status"] == ("stable" if radius < 1 else "unstable")
+
+
+@pytest.mark.exhaustive
+def test_each_setting_with_a_copy_has_the_entry_that_it_has_alone():
+    methods = [
+        {"name": "tdc", "eta": [0.5, 2], "lambda": [0, 0.5], "target_period": [2, 30]},
+        {"name": "off_policy_td", "target_rate": [0.01, 0.5], "step_size": [0.01, 0.2]},
+    ]
+    for problem, entry in zip(
+        each := [*map(arbitrary, range(6))], solve(each, methods), strict=True
+    ):
+        for result in entry["results"]:
+            (alone,) = solve(problem, [{"name": result["method"], **result["settings"]}])
+            assert_same(result["exact"], alone["results"][0]["exact"])
 
 
 class Bent(Rule):

@@ -1,0 +1,41 @@
+"""How the directions of a batch depend on the weights and on their copy.
+
+Those slopes serve every step size and target, so a sweep over these finds them once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rlfa.exact.batch import Batch
+from rlfa.exact.linearise import affine_fit
+
+
+class Slopes(NamedTuple):
+    """One member's, in coordinates of its span. `log_radius` takes it as an expected update."""
+
+    matrix: np.ndarray  # [rank, 2 * rank]: in the weights, and then in their copy
+    to_params: np.ndarray  # [features, rank]
+    scale: float
+    size: float
+
+    def __call__(self, points: np.ndarray, copies: np.ndarray) -> np.ndarray:
+        return np.hstack([points, copies]) @ self.matrix.T
+
+    def params(self, point: np.ndarray) -> np.ndarray:
+        return self.to_params @ point
+
+
+def slopes_of(batch: Batch) -> list[Slopes | None]:
+    """None for a member that is not affine in both, or has nothing to learn."""
+    basis, rank = batch.span, batch.span.shape[-1]
+    if not rank:
+        return [None] * len(basis)
+
+    def joint(points: np.ndarray) -> np.ndarray:
+        return batch(points[..., :rank] @ basis.mT, points[..., rank:] @ basis.mT) @ basis
+
+    matrices, _, holds = affine_fit(joint, 2 * rank, batch.scale, batch.size)
+    to_params = np.stack([batch.params(basis[..., i]) for i in range(rank)], axis=-1)
+    each = map(Slopes, matrices, to_params, batch.scale.tolist(), batch.size.tolist())
+    return [slopes if is_affine else None for slopes, is_affine in zip(each, holds, strict=True)]
