@@ -16,13 +16,13 @@ from rlfa.report.canvas import Key, add_legend, entitle, literal, new_figure, pa
 from rlfa.report.phases import Axis, Diagram, Panel
 
 # ColorBrewer's red to blue, without its white middle, so that the least rate shows its sign.
-_COLOURS = ListedColormap(colormaps["RdBu"](np.r_[0.04:0.44:128j, 0.56:0.96:128j]))
+_COLOURS = ListedColormap(colormaps["RdBu"](np.r_[0.07:0.44:128j, 0.56:0.93:128j]))
 _FLAT: dict[str, tuple[str, Any]] = {  # for a cell that is not coloured by its rate
     "stable": ("stable, with no rate", "#44AA99"),
     "unstable": ("unstable, with no rate", "#AA4499"),
     "marginal": ("marginal", "#F0E442"),
-    "none": ("no fixed point", "#222222"),
-    "unavailable": ("unavailable", "#A6A6A6"),
+    "none": ("no fixed point", "#4D4D4D"),
+    "unavailable": ("unavailable", "#B3B3B3"),
 }
 _MOST_DECADES = 8
 
