@@ -55,7 +55,7 @@ class Finite(Tabulated):
     def identity(self) -> str:
         arrays = [getattr(self.model, name) for name in _DEFINING]
         arrays += [self.for_seed(seed).matrix for seed in range(8 * self.draws_features)]
-        return self.digest_of(arrays + [self.visits] * self.has_own_weighting)
+        return self.digest_of([*arrays, self.visits] if self.has_own_weighting else arrays)
 
     def with_basis(self, basis: Basis) -> "Finite":
         return Finite(self.model.with_features(basis.on_grid(self.model.coordinates)))
