@@ -103,6 +103,46 @@ def solve(
 
 
 @app.command()
+def search(
+    config: Annotated[
+        str,
+        typer.Argument(metavar="CONFIG", help="A method's name, or a YAML file with one method."),
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="FOUND.yaml", help="Where to write the config, if any is found.")
+    ],
+    states: Annotated[int, typer.Option(metavar="N", help="At most so many states.")] = 4,
+    actions: Annotated[int, typer.Option(metavar="N", help="At most so many actions.")] = 2,
+    features: Annotated[int, typer.Option(metavar="N", help="At most so many features.")] = 2,
+    discount: Annotated[float, typer.Option(metavar="G", help="At most this discount.")] = 0.99,
+    on_policy: Annotated[
+        bool, typer.Option("--on-policy", help="Keep the target policy the behaviour.")
+    ] = False,
+    seconds: Annotated[float, typer.Option(metavar="S", help="How long to look.")] = 60,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of the random problems.")] = 0,
+    overrides: Overrides = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FOUND.yaml.")] = False,
+    json: Json = False,
+) -> None:
+    """Look for a small problem on which a method is unstable."""
+    with _working():
+        found = rlfa.search(
+            config,
+            out,
+            states=states,
+            actions=actions,
+            features=features,
+            discount=discount,
+            on_policy=on_policy,
+            seconds=seconds,
+            seed=seed,
+            overrides=overrides or (),
+            overwrite=overwrite,
+        )
+    _print(found, json, terminal.search(found, out))
+
+
+@app.command()
 def report(
     directories: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="What `run` or `solve` wrote.")

@@ -96,6 +96,8 @@ class Study:
             if len(values := {getattr(option, key) for option in options}) == 1:
                 config[key] = values.pop()
         unused = _COUNTS - _counted(self.methods)
+        if all(not case.approximator.draws_params for case in self.unlike):
+            unused.add("exact_networks")
         return {key: value for key, value in config.items() if key not in unused}
 
 

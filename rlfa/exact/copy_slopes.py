@@ -12,18 +12,11 @@ from rlfa.exact.linearise import affine_fit
 
 
 class Slopes(NamedTuple):
-    """One member's, in coordinates of its span. `log_radius` takes it as an expected update."""
+    """One member's, in coordinates of its span."""
 
     matrix: np.ndarray  # [rank, 2 * rank]: in the weights, and then in their copy
     to_params: np.ndarray  # [features, rank]
-    scale: float
     size: float
-
-    def __call__(self, points: np.ndarray, copies: np.ndarray) -> np.ndarray:
-        return np.hstack([points, copies]) @ self.matrix.T
-
-    def params(self, point: np.ndarray) -> np.ndarray:
-        return self.to_params @ point
 
 
 def slopes_of(batch: Batch) -> list[Slopes | None]:
@@ -37,5 +30,5 @@ def slopes_of(batch: Batch) -> list[Slopes | None]:
 
     matrices, _, holds = affine_fit(joint, 2 * rank, batch.scale, batch.size)
     to_params = np.stack([batch.params(basis[..., i]) for i in range(rank)], axis=-1)
-    each = map(Slopes, matrices, to_params, batch.scale.tolist(), batch.size.tolist())
+    each = map(Slopes, matrices, to_params, batch.size.tolist())
     return [slopes if is_affine else None for slopes, is_affine in zip(each, holds, strict=True)]

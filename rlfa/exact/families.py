@@ -115,8 +115,7 @@ class Families:
         (count, states), joined = self.weighting.shape, self._joined
         start, visits = self._join("start"), np.concatenate([x.visits for x in self.each])
         outcomes = Outcomes.of(joined, joined.behavior)
-        source: Any = types.SimpleNamespace(outcomes=outcomes, start=start, visits=visits)
-        cases = Cases.of(source, samples)
+        cases = Cases.among(outcomes, samples, start, visits)
         t, position, following, chance, start, visits = jax.tree.map(
             lambda x: x.reshape(*x.shape[:-1], count, -1).mT,
             (*cases.listed(), cases.probability, start, visits),

@@ -9,10 +9,11 @@ import scipy.linalg
 from rlfa._xla.compiler import in_float64
 from rlfa.errors import InputError, UnavailableError
 from rlfa.exact.batch import Batch
+from rlfa.exact.copy_slopes import Slopes
 from rlfa.exact.expected_update import ExpectedUpdate
 from rlfa.exact.linearise import affine_fit, affine_matrix, newton
 from rlfa.exact.minimisers import errors_of
-from rlfa.exact.target_stability import log_radius
+from rlfa.exact.target_stability import log_radius, log_radius_of
 from rlfa.experience.finite import finite
 from rlfa.experience.source import Tabulated
 from rlfa.learning import probes
@@ -133,10 +134,22 @@ def fixed_point_of(
 
 
 def _solve(update: ExpectedUpdate, target: Target | None, step_size: float) -> FixedPoint:
-    point, matrix = update.start, affine_matrix(update)
-    if local := matrix is None:
-        point, matrix = newton(update)
-    assert matrix is not None
+    if (matrix := affine_matrix(update)) is not None:
+        return _around(update, update.start, matrix, target, step_size, local=False)
+    try:
+        return _around(update, *newton(update), target, step_size, local=True)
+    except UnavailableError as error:
+        return FixedPoint("unavailable", local=True, reason=str(error))
+
+
+def _around(
+    update: ExpectedUpdate,
+    point: np.ndarray,
+    matrix: np.ndarray,
+    target: Target | None,
+    step_size: float,
+    local: bool,
+) -> FixedPoint:
     basis = _reach(update, matrix, update.at(point))
     observable, radius = _observable(update, matrix, basis), None
     inner = basis.T @ matrix @ basis
@@ -180,9 +193,9 @@ def plain_points(batch: Batch) -> list[FixedPoint | None]:
     return found
 
 
-def with_copy(point: FixedPoint, slopes: Any, target: Any, step_size: Any) -> FixedPoint:
+def with_copy(point: FixedPoint, slopes: Slopes, target: Any, step_size: Any) -> FixedPoint:
     """One of the `plain_points`, with the stability that it has under a target copy."""
-    growth = log_radius(slopes, np.eye(len(slopes.matrix)), target, step_size)
+    growth = log_radius_of(step_size * slopes.matrix, slopes.to_params, target)
     status, rate = _status(-growth / (step_size * int(target.period or 1)), slopes.size)
     radius = float(np.exp(min(growth, 700)))
     return dataclasses.replace(point, status=status, rate=rate, spectral_radius=radius)

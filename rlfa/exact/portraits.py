@@ -21,10 +21,10 @@ def portrait(dynamics: Dynamics, found: Survey, has_borders: bool) -> Arrays:
     shown = np.vstack([shown, found.path if found.flow in ("converges", "oscillates") else shown])
     low, high = shown.min(axis=0), shown.max(axis=0)
     span = widest if (widest := (high - low).max()) > 1e-3 * dynamics.scale else dynamics.scale
-    half = 0.75 * np.maximum(high - low, span / 2)
+    half = (1 if count == 1 else 0.75) * np.maximum(high - low, span / 2)
     sides = np.linspace((low + high) / 2 - half, (low + high) / 2 + half, _SIDE ** (3 - count)).T
     grid = np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, count)
-    path = _evenly(found.path, np.abs(found.path - grid.mean(axis=0)) <= 2 * half)
+    path = _evenly(_while(found.path, np.abs(found.path - grid.mean(axis=0)) <= 2 * half))
     arrays = {"grid": grid, "direction": dynamics(grid), "path": path}
     arrays["point"] = np.pad(
         fixed, ((0, _MOST_POINTS - len(fixed)), (0, 0)), constant_values=np.nan
@@ -43,14 +43,16 @@ def portrait(dynamics: Dynamics, found: Survey, has_borders: bool) -> Arrays:
 def path_of_values(dynamics: Dynamics, found: Survey) -> np.ndarray:
     """`[moments, states]` along the flow, until it ends or is four times as large as it began."""
     assert found.path is not None
-    values = dynamics.read(found.path).values
-    is_near = np.abs(values) <= 4 * dynamics.value_scale
-    return dynamics.read(_evenly(found.path, is_near)).values
+    is_near = np.abs(dynamics.read(found.path).values) <= 4 * dynamics.value_scale
+    return _evenly(dynamics.read(_evenly(_while(found.path, is_near), 8 * _MOMENTS)).values)
 
 
-def _evenly(path: np.ndarray, is_near: np.ndarray) -> np.ndarray:
-    """Points at equal distances along a path, up to its first that is not near."""
-    path = path[: 1 + np.append(is_near.all(axis=1), False).argmin()]
+def _while(path: np.ndarray, is_near: np.ndarray) -> np.ndarray:
+    """Up to its first point that is not near."""
+    return path[: 1 + np.append(is_near.all(axis=1), False).argmin()]
+
+
+def _evenly(path: np.ndarray, count: int = _MOMENTS) -> np.ndarray:
+    """Points at equal distances along it."""
     along = np.cumsum(np.linalg.norm(np.diff(path, axis=0, prepend=path[:1]), axis=1))
-    even = np.linspace(0, along[-1], _MOMENTS)
-    return np.column_stack([np.interp(even, along, x) for x in path.T])
+    return np.column_stack([np.interp(np.linspace(0, along[-1], count), along, x) for x in path.T])

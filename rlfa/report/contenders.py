@@ -56,10 +56,14 @@ class Contender:
         return " ".join(swept_settings(self.result, self.results))
 
     @property
+    def title(self) -> str:
+        return f"{self.label} {self.setting}".strip()
+
+    @property
     def name(self) -> str:
         """With its chosen setting, and its count of diverged runs."""
         diverged = self.result["sampled"]["diverged"]
-        return f"{self.label} {self.setting}".strip() + f" ({diverged:,} diverged)" * (diverged > 0)
+        return self.title + f" ({diverged:,} diverged)" * (diverged > 0)
 
     @cached_property
     def steps(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from rlfa.report import digests
+from rlfa.report import digests, point_lists
 from rlfa.report.names import ERRORS, Entry, by_method, changing, problem_name, remarks, result_name
 from rlfa.report.sheets import MOST_VALUES, Row, Sheet
 from rlfa.results.summary import flattened
@@ -18,7 +18,7 @@ _NUMBERS = {
     "online_return": "online return",
 }
 _ROOTS = {error: f"root {error.upper()}" for error in ERRORS}
-_TAKEN = {"problem", "method", "stability", "rate", "local", "reason"}
+_TAKEN = {"problem", "method", "stability", "rate", "local", "reason", "flow"}
 
 
 class Answer(NamedTuple):
@@ -27,6 +27,7 @@ class Answer(NamedTuple):
     title: str
     sheet: Sheet
     notes: list[str]
+    points: Sheet | None = None
 
 
 def answers(summary: Entry) -> list[Answer]:
@@ -41,7 +42,8 @@ def answers(summary: Entry) -> list[Answer]:
             *(text for name, x in named for text in remarks(problem, x, name)),
         ]
         title = problem_name(problem, summary["problems"])
-        found.append(Answer(title, Sheet("answer", rows), [*dict.fromkeys(notes)]))
+        points = Sheet("fixed_points", listed) if (listed := point_lists.rows_of(named)) else None
+        found.append(Answer(title, Sheet("answer", rows), [*dict.fromkeys(notes)], points))
     return found
 
 
@@ -69,6 +71,7 @@ def every_result(summary: Entry) -> Sheet:
         for result, setting in zip(problem["results"], settings, strict=True):
             exact = result["exact"]
             remark = {"local": exact["local"], "reason": exact.get("reason")}
+            remark["flow"] = exact.get("flow")
             rows.append({**about, "method": result["label"], **setting, **_exact(exact), **remark})
     return Sheet("results", rows)
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlfa.report import curves, differences, geometry, sensitivity, stability, values
+from rlfa.report import curves, differences, geometry, portraits, sensitivity, stability, values
 from rlfa.report.canvas import CROWDED, Key, add_legend, entitle, new_figure, panels
 from rlfa.report.comparisons import Comparison
 from rlfa.report.contenders import Contender
@@ -57,6 +57,12 @@ def _of_runs(comparison: Comparison) -> Iterator[Drawing]:
         yield Drawing("differences", "differences", make)
     if shown := geometry.in_plane(comparison):
         yield Drawing("geometry", "geometry", partial(_geometry, comparison, shown))
+    if shown := portraits.having(everyone, "portrait_grid"):
+        yield Drawing("flow", "flow", partial(_each, comparison, shown, portraits.flow, 3.0))
+    if (shown := portraits.having(everyone, "portrait_values")) and len(
+        comparison.problem["states"]
+    ) > 1:
+        yield Drawing("flow", "path", partial(_paths, comparison, shown))
 
 
 def _single(
@@ -72,11 +78,14 @@ def _single(
 
 
 def _each(
-    comparison: Comparison, contenders: Sequence[Contender], draw: Callable[[Axes, Contender], Key]
+    comparison: Comparison,
+    contenders: Sequence[Contender],
+    draw: Callable[[Axes, Contender], Key],
+    height: float = 2.3,
 ) -> Figure:
     """A panel for each method."""
     columns = 3 if len(contenders) < 10 else 4
-    figure = new_figure(comparison.title, 0.7 + 2.3 * math.ceil(len(contenders) / columns))
+    figure = new_figure(comparison.title, 0.7 + height * math.ceil(len(contenders) / columns))
     key: Key = {}
     for i, (axes, c) in enumerate(
         zip(panels(figure, len(contenders), columns), contenders, strict=True)
@@ -122,6 +131,12 @@ def _weights(comparison: Comparison, contenders: list[Contender]) -> Figure:
         return {f"w{i + 1}": {"color": line.get_color()} for i, line in enumerate(lines)}
 
     return _each(comparison, contenders, draw)
+
+
+def _paths(comparison: Comparison, contenders: list[Contender]) -> Figure:
+    true = comparison.problem["true_values"]
+    draw = partial(portraits.values, plane=portraits.value_plane(contenders, true), true=true)
+    return _each(comparison, contenders, draw, 3.0)
 
 
 def _policies(comparison: Comparison) -> Figure:

@@ -53,7 +53,7 @@ def remarks(problem: Entry, result: Entry, name: str) -> list[str]:
     keys = ("reason", "note") if problem["states"] or problem["task"] != "control" else ()
     texts = filter(None, map(exact.get, (*keys, "expected_reason")))
     found += [f"{result['label']}: {text}" for text in texts if text not in problem["notes"]]
-    if exact["local"] and problem["task"] != "control":
+    if exact["local"] and "flow" not in exact and problem["task"] != "control":
         found.append(f"{name}: the rule is not affine, so its fixed point is local")
     return found
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlfa import stats
+from rlfa.report import point_lists
 from rlfa.report.comparisons import Comparison
 from rlfa.report.contenders import Contender
 from rlfa.stats import Interval
@@ -27,7 +28,7 @@ class Sheet(NamedTuple):
 
 
 def sheets(comparison: Comparison) -> list[Sheet]:
-    """The three that the report shows, and then one of every setting."""
+    """Those that the report shows, and then one of every setting."""
     answer = {"prediction": _rule, "control": _agent, "estimation": _estimator}[comparison.family]
     everyone, score = comparison.contenders, comparison.measure.name
     differences = [
@@ -37,6 +38,7 @@ def sheets(comparison: Comparison) -> list[Sheet]:
     ]
     found = [
         Sheet("answer", [_who(c) | answer(comparison, c) | _diverged(c) for c in everyone]),
+        Sheet("fixed_points", point_lists.rows_of((c.title, c.result) for c in everyone)),
         Sheet("scores", [_who(c) | _scores(c) for c in everyone]),
         Sheet("differences", differences),
         Sheet("settings", [row for c in everyone for row in _settings(c)]),

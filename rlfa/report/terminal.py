@@ -10,7 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from rlfa.report import digests
+from rlfa.report import digests, point_lists
 from rlfa.report.names import (
     Entry,
     by_method,
@@ -88,6 +88,8 @@ def _tables(problem: Entry, rows: list[tuple[str, Entry]], notes: list[str]) -> 
         yield _returns(problem, rows, notes)
     elif rules := [row for row in rows if not is_estimator(row[1])]:
         yield _outcomes(rules, _error_of(problem))
+    if points := point_lists.rows_of(rows):
+        yield _fixed_points(points)
     if estimators := [row for row in rows if is_estimator(row[1])]:
         yield _estimates(estimators)
     if expected := [row for row in rows if row[1]["exact"].get("expected_errors")]:
@@ -121,6 +123,29 @@ def _expected(rows: list[tuple[str, Entry]]) -> Table:
         table.add_row(
             Text(name), _root(exact["expected_errors"]["ve"]), _figure(exact["max_step_size"])
         )
+    return table
+
+
+def _fixed_points(rows: list[Entry]) -> Table:
+    numbers = [
+        key
+        for key in ("rate", "weights", "share of seeds")
+        if any(x.get(key) is not None for x in rows)
+    ]
+    headings = [key.replace(" ", _BREAK) for key in numbers]
+    table = _table(["fixed points", "flow", "all\nfound", "status"], headings)
+    for row in rows:
+        cells = (
+            _BREAK.join(map(_value, x)) if isinstance(x, list) else _figure(x)
+            for x in map(row.get, numbers)
+        )
+        about = (
+            row["method"] * bool(row["flow"]),
+            row["flow"].replace(", ", _BREAK),
+            row["all found"],
+        )
+        status = Text(row["stability"], _STYLES.get(row["stability"], ""))
+        table.add_row(*map(Text, about), status, *cells)
     return table
 
 
@@ -272,6 +297,30 @@ def collection(about: Entry, path: object) -> Iterator[RenderableType]:
         f"At discount {about['discount']:g}, the target's exact start value is "
         f"{about['start_value']:.6g}."
     )
+
+
+def search(found: Entry, path: object) -> Iterator[RenderableType]:
+    def counted(size: Entry) -> str:
+        states, actions, features = (
+            f"{size[key]} {key[:-1] if size[key] == 1 else key}"
+            for key in ("states", "actions", "features")
+        )
+        return f"{states}, {actions} and {features}"
+
+    if not found["found"]:
+        most = {key: max(size[key] for size in found["sizes"]) for key in found["sizes"][0]}
+        kind = "on-policy problems" if found["limits"]["on_policy"] else "problems"
+        yield Text(
+            f"No counterexample to {found['method']} was found among {found['tried']:,} {kind} "
+            f"with up to {counted(most)}, at discount {found['limits']['discount']:g}. "
+            "That is no proof that there is none."
+        )
+        return
+    yield Text(
+        f"{found['method']} is unstable, at rate {found['rate']:.3g}, on a problem with "
+        f"{counted(found)}. It was found among {found['tried']:,}."
+    )
+    yield f"In `rlfa run {path}`, {found['diverged']:.0%} of the seeds diverge."
 
 
 def evaluation(found: Entry) -> Iterator[RenderableType]:

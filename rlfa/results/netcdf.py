@@ -27,6 +27,7 @@ _AXES = ("objective", "state", "action", "dimension", "step", "weight", *_RUN)
 _AXES_OF_PLANE = ("coordinate", "feature", "grid_x", "grid_y", "form_row", "form_column")
 _OF_PROBLEM = ("true_action_values", "reachable", "start", "position", "heading")
 _OF_PLANE = ("plane", "plane_x", "plane_y", *_AXES_OF_PLANE)
+_PREFIXES = "mean_", "exact_", "expected_", "portrait_"
 _DTYPES = {"diverged": "i1", "unweighted": "i1", "greedy_value": "f8"}
 _DTYPES |= dict.fromkeys(("episodes", "late_episodes", "overflows"), "i4")
 
@@ -144,7 +145,7 @@ def _columns(group: Group) -> dict[str, list[Any]]:
     taken = {*_AXES, *group.job.variables(), "values", "identity", "fingerprint"}
     keys = dict.fromkeys(key for values in settings for key in values)
     columns = {
-        key + "_" * (key in taken or key.startswith(("mean_", "exact_", "expected_"))): [
+        key + "_" * (key in taken or key.startswith(_PREFIXES)): [
             values.get(key) for values in settings
         ]
         for key in keys

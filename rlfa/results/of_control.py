@@ -142,6 +142,11 @@ def _about_table(problem: Problem) -> Entry:
     notes, reachable = [], reachable_states(problem)
     if len(problem.states) > MAX_CURVE_STATES:
         notes.append(f"past {MAX_CURVE_STATES:,} states, only the last greedy policy is evaluated")
+    if len(problem.walk.classes) > 1:
+        notes.append(
+            "a run ends up in one of several closed sets of states, but the exact results weight "
+            "them all"
+        )
     return {
         "states": problem.states,
         "weighting": reachable / reachable.sum(),

@@ -118,7 +118,7 @@ def _solve(sources: Members, questions: list[Question]) -> tuple[_Rows, _Rows]:
 def _alone(case: Case, questions: list[Question], seeds: np.ndarray) -> _Found:
     source, reason = _table(case), None
     if not case.approximator.is_linear:
-        reason = "exact results need linear features, not a network"
+        reason = "the errors' minima are known only for linear features"
     elif source.draws_features and len(seeds) > MAX_SOLVED_SEEDS:
         reason = f"each seed has its own features, and the limit is {MAX_SOLVED_SEEDS:,} seeds"
     if reason:

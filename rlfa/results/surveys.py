@@ -32,11 +32,11 @@ _WORST_FLOW_FIRST = ("diverges", "oscillates", "undecided", "converges")
 _AXES = {
     "portrait_grid": ("portrait_place", "portrait_axis"),
     "portrait_direction": ("portrait_place", "portrait_axis"),
-    "portrait_path": ("moment", "portrait_axis"),
-    "portrait_point": ("fixed_point", "portrait_axis"),
+    "portrait_path": ("portrait_moment", "portrait_axis"),
+    "portrait_point": ("portrait_number", "portrait_axis"),
     "portrait_basis": ("weight", "portrait_axis"),
     "portrait_action_values": ("state", "action", "portrait_term"),
-    "portrait_values": ("moment", "state"),
+    "portrait_values": ("portrait_moment", "state"),
 }
 
 Describe = Callable[[Point, Dynamics], Entry]

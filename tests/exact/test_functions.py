@@ -31,7 +31,7 @@ def test_the_spirals_values_are_those_of_the_matrix_exponential():
 
 def test_the_spirals_reference_values(tmp_path):
     """One expected step of size 1 is the expected direction."""
-    keys = ["sampling=expected", "steps=1", "step_size=1", "precision=float64", "seeds=1"]
+    keys = ["sampling=expected", "steps=1", "methods.0.step_size=1", "precision=float64", "seeds=1"]
     results = rlfa.run("spiral", tmp_path / "out", overrides=keys)
     with results.data as data:
         assert_allclose(data["spiral/td"]["ve"][0, 0, 0], 52.666667, atol=1e-6)
