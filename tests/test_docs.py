@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import json
 import re
 import shlex
 import sys
@@ -101,9 +102,19 @@ def test_the_page_on_scale_runs(follow):
     ] * 2
 
 
+@pytest.mark.exhaustive
+def test_the_page_on_counterexamples_runs(follow):
+    follow("docs/counterexamples.md", "python", "yaml", "bash")
+    (problem,) = json.loads(Path("shown/summary.json").read_text())["problems"]
+    sampled = problem["results"][0]["sampled"]
+    assert (len(problem["states"]), sampled["diverged"]) == (2, sampled["seeds"])
+    assert Path("plane/figures/counterexample.phase.png").exists()
+
+
 def test_the_example_configs_are_accepted(follow):
     follow("docs/config.md", "python", "yaml")
     follow("docs/control.md", "yaml")
+    follow("docs/fixed_points.md", "python", "yaml")
     follow("docs/importance_sampling.md", "yaml")
     follow("docs/logs.md", "bash", "yaml")
 
