@@ -55,22 +55,19 @@ def descend(scorer: Scorer, discount: float, rng: np.random.Generator, seconds: 
 
 def _shapes(scorer: Scorer) -> list[tuple[int, ...]]:
     states, actions, features = scorer.size
-    policy, by_pair = (states, actions), scorer.form.by_pair
-    return [
-        (*policy, states),
-        policy,
-        policy,
-        (*policy[: 1 + by_pair], features),
-        (scorer.weights,),
-    ]
+    policy, vectors = (states, actions), (states, *[actions] * scorer.form.by_pair, features)
+    return [(*policy, states), policy, policy, vectors, (1,) * len(vectors), (scorer.weights,)]
 
 
 def _drafts(scorer: Scorer, rows: np.ndarray, discount: float) -> Draft:
     shapes = _shapes(scorer)
     parts = np.split(rows, np.cumsum([*map(math.prod, shapes)])[:-1], axis=1)
-    moves, behavior, target, features, heading = (
+    moves, behavior, target, features, scale, heading = (
         x.reshape(-1, *shape) for x, shape in zip(parts, shapes, strict=True)
     )
+    features = features * 10 ** (
+        (scale + 1) / 2
+    )  # A ridge, for one, counts less beside large ones.
     behavior = (1 - _LEAST_CHANCE) * _chances(behavior) + _LEAST_CHANCE / scorer.size.actions
     target = _chances(target) if "target" in scorer.form.policies else behavior
     return Draft(_chances(moves), behavior, target, features, np.full(len(rows), discount), heading)
