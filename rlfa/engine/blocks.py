@@ -112,8 +112,11 @@ class Sweep:
             (last,) = advances
         runs = np.s_[: len(block.settings), : len(block.seeds)]  # and not those in spare lanes
         results = {name: x[runs] for name, x in last.items()}
+        earlier = sum(len(legs.stops) - 1 for legs in self._calls[:-1])
+        used = self._recorded[-1] + 1 - earlier  # of the last call's records, which may repeat
         for name in pieces[0]:
-            whole = np.concatenate([piece[name][runs] for piece in pieces], axis=2)
+            *parts, final = (piece[name][runs] for piece in pieces)
+            whole = np.concatenate([*parts, final[:, :, :used]], axis=2)
             is_exact = whole.shape[2] == len(self._recorded)
             results[name] = whole if is_exact else whole.take(self._recorded, axis=2)
         for metric in self.job.metrics:
