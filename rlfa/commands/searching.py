@@ -6,7 +6,7 @@ import io
 import math
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +22,7 @@ from rlfa.counterexamples.hunting import Hunt, Suspect
 from rlfa.errors import InputError, UnavailableError, under, unknown
 from rlfa.learning.agent import Agent
 from rlfa.learning.learner import takes_steps
+from rlfa.results.limits import Entry
 from rlfa.results.store import write_config
 from rlfa.results.summary import FORMAT, plain
 from rlfa.rule import Rule
@@ -80,14 +81,14 @@ def search(
             agent, form = _subject(study, on_policy)
             hunt = Hunt(agent, form, Size(states, actions, features), discount, seed)
             try:
-                shown = (_shown(document, study, x) for x in hunt.suspects(seconds))
-                found, file = next(filter(None, shown), ({}, None))
+                found, file, unconfirmed = _first_shown(document, study, hunt.suspects(seconds))
             except UnavailableError as error:
                 raise InputError(f"cannot be searched, as {error}") from error
     if file and out is not None:
         write_config(file, text := io.StringIO())  # type: ignore[arg-type]
         Path(out).write_text(_HEADER.format(method.label, found["rate"]) + text.getvalue(), "utf-8")
     summary: dict[str, Any] = {"format": FORMAT, "found": bool(found), "tried": hunt.tried}
+    summary["unconfirmed"] = unconfirmed
     summary |= dict.fromkeys((*Size._fields, "rate")) | found
     summary |= {"method": method.label, "limits": limits | {"on_policy": on_policy}}
     return plain(summary | {"sizes": [size._asdict() for size in hunt.sizes], "config": file})
@@ -142,37 +143,48 @@ def _subject(study: Study, on_policy: bool) -> tuple[Agent, Form]:
     return agent, Form(is_control, bool({"episodes", "backward"} & set(rule.needs)), policies)
 
 
-def _shown(
-    document: Document, study: Study, suspect: Suspect
-) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """What is known of a suspect, and its config; or None unless the solver calls it unstable."""
-    (method,), given = study.methods, document.data
+def _first_shown(
+    document: Document, study: Study, suspects: Iterable[Suspect]
+) -> tuple[Entry, Entry | None, int]:
+    """What is known of the first that the solver confirms; its config; and how many came before."""
+    (method,), given, count = study.methods, document.data, 0
     entry = {key: x for key, x in method.resolved.items() if key in _keys(given, method.resolved)}
     own = given["methods"] if "<Python object" in str(entry) else [entry]
-    base: dict[str, Any] = {"task": study.config.task, "problem": None} | given | {"methods": own}
-    base = {"step_size": _one_digit(0.2 / suspect.steepness, math.floor), "seeds": 100} | base
+    base = {"task": study.config.task, "seeds": 100} | given | {"methods": own}
+    for suspect in suspects:
+        if shown := _shown(base, entry.get("step_size", given.get("step_size")), suspect):
+            found, config = shown
+            first = {key: config[key] for key in ("task", "problem")} | {"methods": [entry]}
+            return found, plain(first | {k: x for k, x in config.items() if k not in first}), count
+        count += 1
+    return {}, None, count
+
+
+def _shown(base: Entry, step_size: Any, suspect: Suspect) -> tuple[Entry, Entry] | None:
+    """`step_size` is the user's, if there is one."""
+    usual = _one_digit(0.2 / suspect.steepness, math.floor)
     for weights in suspect.initial_weights[:4]:
-        config = base | {"problem": suspect.problem | {"initial_weights": weights}}
-        if rate := _unstable_rate(config):
+        problem = suspect.problem | {"initial_weights": weights}
+        if rate := _unstable_rate(config := {"step_size": usual} | base | {"problem": problem}):
             break
     else:
         return None
-    is_free = "step_size" not in given and "step_size" not in entry
-    for factor in (1, 0.2, 0.05) if is_free else (1,):
-        trial = config | ({"step_size": _one_digit(factor * base["step_size"])} if is_free else {})
-        size = entry.get("step_size", trial["step_size"])
+
+    def trial(size: Any) -> Entry:
         steps = _one_digit(_GROWTH / -rate / size) if isinstance(size, float) and size else 20_000
-        trial = {"steps": int(min(steps, _MOST_STEPS))} | trial
-        if (diverged := _diverged(trial)) == 1 or steps >= _MOST_STEPS:
-            break
-    with contextlib.suppress(InputError):  # Where noise hides the growth, the mean update shows it.
-        if diverged < 1 and _diverged(mean := {"sampling": "expected"} | trial) == 1:
-            trial, diverged = mean, 1
-    if not (rate := _unstable_rate(trial)):
+        own = {"step_size": size} if step_size is None else {}
+        return {"steps": int(min(steps, _MOST_STEPS))} | config | own
+
+    sizes = [_one_digit(x * usual) for x in (1, 0.2, 0.05)] if step_size is None else [step_size]
+    first, *smaller = map(trial, sizes)
+    config, diverged = first, _diverged(first)
+    with contextlib.suppress(InputError):  # Not every method has `sampling: expected`.
+        # If the mean update diverges, only noise is in the way, and smaller steps have less of it.
+        if diverged < 1 and _diverged(mean := {"sampling": "expected"} | first) == 1:
+            config, diverged = next((x for x in smaller if _diverged(x) == 1), mean), 1
+    if not (rate := _unstable_rate(config)):
         return None
-    file = {key: trial[key] for key in ("task", "problem")} | {"methods": [entry]}
-    found = suspect.size._asdict() | {"rate": rate, "diverged": diverged}
-    return found, plain(file | {key: x for key, x in trial.items() if key not in file})
+    return suspect.size._asdict() | {"rate": rate, "diverged": diverged}, config
 
 
 def _keys(given: dict[str, Any], resolved: dict[str, Any]) -> set[str]:
@@ -182,10 +194,11 @@ def _keys(given: dict[str, Any], resolved: dict[str, Any]) -> set[str]:
     return resolved.keys() - (inherited - set(entry if isinstance(entry, dict) else ()))
 
 
-def _unstable_rate(config: dict[str, Any]) -> float | None:
+def _unstable_rate(config: Entry) -> float:
+    """The rate, or 0 unless the fixed point is unstable and the weights do not settle elsewhere."""
     exact = solve(config).summary["problems"][0]["results"][0]["exact"]
     runs_away = exact.get("flow") not in ("converges", "oscillates")
-    return exact["rate"] if exact["status"] == "unstable" and runs_away else None
+    return exact["rate"] if exact["status"] == "unstable" and runs_away else 0
 
 
 def _diverged(config: dict[str, Any]) -> float:

@@ -7,7 +7,8 @@ from jax import Array
 from rlfa._xla.structs import PyTree
 from rlfa.engine.acting import ActingLoop, ActingRun
 from rlfa.engine.loop import Seeds, Steps, watched
-from rlfa.exact.averaging import MeanUpdate, first_traces
+from rlfa.exact.averaging import MeanUpdate
+from rlfa.exact.cases import per_position
 from rlfa.exact.choices import Choices
 from rlfa.learning.agent import Agent
 
@@ -19,7 +20,7 @@ class ExpectingLoop(ActingLoop):
 
     def begin(self, agent: Agent, seed: Array, position: PyTree) -> ActingRun:
         run = super().begin(agent, seed, position)
-        traces = first_traces(run.agent.learner.trace, self.choices.behavior.size)
+        traces = per_position(run.agent.learner.trace, self.choices.behavior.size)
         learner = run.agent.learner._replace(trace=traces)
         return run._replace(agent=run.agent._replace(learner=learner))
 

@@ -18,7 +18,7 @@ from rlfa._xla.lanes import lanewise, shared, spread
 from rlfa._xla.structs import PyTree, Struct, cast
 from rlfa.approx.approximator import Approximator
 from rlfa.errors import InputError, UnavailableError
-from rlfa.exact.cases import Cases, expected_update
+from rlfa.exact.cases import Cases, expected_update, per_position
 from rlfa.experience.source import Sampling, Tabulated
 from rlfa.experience.steps import TableOfOutcomes
 from rlfa.learning import probes
@@ -185,7 +185,7 @@ class Expected(Stream):
         return self.cases.outcomes.state_at(jnp.arange(len(self.cases.start), dtype=jnp.int32))
 
     def carried(self, trace: PyTree) -> PyTree:
-        return self.cases.per_position(trace)
+        return per_position(trace, len(self.cases.start))
 
     def settled(
         self, learner: Learner, approximator: Approximator, state: LearnerState

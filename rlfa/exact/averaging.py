@@ -12,7 +12,7 @@ from jax import Array
 
 from rlfa._xla.structs import AnyArray, PyTree, Struct
 from rlfa.approx.approximator import Approximator, observed
-from rlfa.exact.cases import Cases, along
+from rlfa.exact.cases import Cases, along, per_position
 from rlfa.learning.learner import Learner, LearnerState
 from rlfa.rule import Transition, restarted
 
@@ -66,7 +66,7 @@ class Listable(Protocol):
         """Rough operations in `under`."""
 
     def under(self, values: Array, blur: Array | float) -> Listing:
-        """A greedy policy mixes actions whose values are within about `blur` of the best."""
+        """A greedy policy mixes actions whose values are within `blur` of the best."""
 
 
 class MeanUpdate(Struct):
@@ -86,7 +86,7 @@ class MeanUpdate(Struct):
     def __call__(self, weights: PyTree, copy: PyTree = None, blur: Array | float = 0) -> PyTree:
         """The direction at the long-run mean traces, or NaN if there are none."""
         listing, rule = self.experience.under(self.values(weights), blur), self.learner.rule
-        traces = first_traces(rule.init(rule.params(weights))[1], len(listing.start))
+        traces = per_position(rule.init(rule.params(weights))[1], len(listing.start))
         state = LearnerState(weights, traces, copy=copy)
 
         def advanced(traces: PyTree) -> PyTree:
@@ -121,10 +121,6 @@ class MeanUpdate(Struct):
 
         directions, traces = jax.vmap(case)(listing.t, source, listing.chance)
         return jax.tree.map(lambda x: x.sum(axis=0), directions), jax.tree.map(mean, traces)
-
-
-def first_traces(trace: PyTree, positions: int) -> PyTree:
-    return jax.tree.map(lambda x: jnp.broadcast_to(x, (positions, *x.shape)), trace)
 
 
 def _settled(advanced: PyTree, traces: PyTree) -> PyTree:

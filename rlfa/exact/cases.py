@@ -58,9 +58,6 @@ class Cases(Struct):
         following = np.take(after, self.picks[:, 0])
         return t, position, np.where(following < 0, len(self.start), following)
 
-    def per_position(self, trace: PyTree) -> PyTree:
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(self.start), *x.shape)), trace)
-
     def update(
         self,
         learner: Learner,
@@ -123,6 +120,10 @@ def expected_update(
     empty = jax.tree.map(lambda x: jnp.zeros((restart + 1, *x.shape[1:]), x.dtype), state.trace)
     (direction, arrivals), _ = jax.lax.scan(add, (zero, empty), (cases.picks, cases.probability))
     return direction, jax.tree.map(mean, arrivals)
+
+
+def per_position(trace: PyTree, positions: int) -> PyTree:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (positions, *x.shape)), trace)
 
 
 def along(numbers: AnyArray, like: Array) -> Array:

@@ -20,7 +20,7 @@ from rlfa.learning.exploration import Exploration
 from rlfa.models import chains
 from rlfa.models.policy_values import reachable_states
 from rlfa.models.problem import Problem
-from rlfa.policies import epsilon_greedy, softmax
+from rlfa.policies import epsilon_greedy
 from rlfa.rule import Transition
 
 _DOUBLINGS = 64
@@ -84,7 +84,9 @@ class Choices(Struct):
             return self.taking(
                 self.exploration.probs(values, jnp.asarray(self.behavior), step, None)
             )
-        greedy = softmax(values, blur)
+        best = values.max(axis=1, keepdims=True)
+        near = jnp.where(values == best, 1, jnp.maximum(0, 1 - (best - values) / blur)) ** 2
+        greedy = near / near.sum(axis=1, keepdims=True)
         return self.taking(greedy + epsilon * (epsilon_greedy(values, 1) - greedy))
 
     def taking(self, probs: AnyArray) -> Listing:
@@ -147,9 +149,9 @@ def long_run_share(chain: Array, start: AnyArray) -> Array:
         count, power, _ = carry
         new = (power[:, :, None] * power).sum(axis=1) if len(power) <= 16 else power @ power
         new /= new.sum(axis=1, keepdims=True)
-        return count + 1, new, jnp.abs(new - power).max()
+        return count + 1, new, (jnp.abs(new - power) / jnp.where(new > 0, new, 1)).max()
 
-    rounding = 4 * jnp.finfo(chain.dtype).eps
+    rounding = jnp.finfo(chain.dtype).eps ** 0.5 / 10  # Each squaring doubles the digits.
     first = jnp.int32(0), (chain + jnp.eye(len(chain), dtype=chain.dtype)) / 2, chain.max() + 1
     found = jax.lax.while_loop(lambda x: (x[0] < _DOUBLINGS) & (x[2] > rounding), square, first)
     return jnp.dot(start, found[1])

@@ -11,6 +11,9 @@ from rlfa.exact.dynamics import Dynamics, unit_vectors
 
 MAX_CONES = 4096
 
+_MOST_WORK = 10**7  # in finding them: a few seconds
+_TOO_LONG = "examining every greedy policy would take too long"
+_TOO_NARROW = "the weights of some greedy policy are too narrow a set to examine"
 _EMPTY = 1e-11  # A cone that is narrower than this, in radians, has no inside.
 _CHECKS = 12  # points of each cone, at which the update must be affine
 
@@ -61,7 +64,10 @@ def cones_of(gradients: np.ndarray, values: np.ndarray) -> list[Cone]:
     is_shifted = np.abs(rows[:, -1]).max(initial=0) > 1e-12 * np.abs(rows).max(initial=0)
     rounding = scipy.linalg.block_diag(_whitening(rows[:, :-1]), 1.0 * is_shifted)
     found = [(np.eye(count + 1)[count : count + is_shifted], np.eye(count + 1)[-1])]
+    work = 0
     for own in choices:
+        if (work := work + len(own) * sum(200 + x.size for x, _ in found)) > _MOST_WORK:
+            raise UnavailableError(_TOO_LONG)
         tried = (np.vstack([earlier, more]) for earlier, _ in found for more in own)
         found = [(x, rounding @ y) for x in tried if (y := inside(x @ rounding)) is not None]
         if len(found) > MAX_CONES:
@@ -82,11 +88,14 @@ def inside(rows: np.ndarray) -> np.ndarray | None:
     """
     rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
     system = np.vstack([rows.T, np.ones(len(rows))])
-    shares = optimize.nnls(system, np.eye(len(system))[-1], maxiter=100 * len(rows))[0]
+    try:
+        shares = optimize.nnls(system, np.eye(len(system))[-1], maxiter=100 * len(rows))[0]
+    except RuntimeError as error:  # It has not converged.
+        raise UnavailableError(_TOO_NARROW) from error
     if np.linalg.norm(nearest := shares @ rows) < _EMPTY * shares.sum():
         return None
     if not (rows @ nearest > 0).all():
-        raise UnavailableError("the weights of some greedy policy are too narrow a set to examine")
+        raise UnavailableError(_TOO_NARROW)
     return nearest
 
 
@@ -99,7 +108,7 @@ def pieces_of(
     """
     count = len(apex)
     if len(cones) * (1 + count + _CHECKS) > dynamics.affordable:
-        raise UnavailableError("examining every greedy policy would take too long")
+        raise UnavailableError(_TOO_LONG)
     directions = np.vstack([np.eye(count), unit_vectors(_CHECKS, count)])
     shares = np.concatenate([np.full(count, 0.5), np.linspace(0.99, 0.3, _CHECKS)])
     steps = np.array([(shares * x.room(directions))[:, None] * directions for x in cones])
@@ -116,7 +125,7 @@ def pieces_of(
 
 
 def every_root(dynamics: Dynamics, is_compared: np.ndarray) -> list[np.ndarray]:
-    """Every isolated fixed point of linear action values, and one from each continuum.
+    """Every isolated fixed point of linear action values, and one from any continuum.
 
     Args:
         is_compared: The states whose greedy actions matter.
@@ -130,15 +139,17 @@ def every_root(dynamics: Dynamics, is_compared: np.ndarray) -> list[np.ndarray]:
     pieces = pieces_of(dynamics, cones, origin, scale, 1e-10)
     if not (all(x.is_affine for x in pieces) and _hold_at_any_size(dynamics, pieces)):
         raise UnavailableError("the expected update is not affine under each greedy policy")
-    found = [scale * y for x in pieces if (y := _root(x, dynamics.size)) is not None]
+    roots = [root for piece in pieces if (root := _root(piece, dynamics.size))]
+    found = [scale * y for y, is_isolated in roots if is_isolated]
+    found += [scale * y for y, is_isolated in roots if not is_isolated][:1]
     # Where tied actions share their chance, the update is that of no cone.
-    is_still = np.linalg.norm(dynamics(origin[None])) <= 1e-13 * dynamics.push
+    is_still = np.linalg.norm(dynamics(origin[None])) <= 1e-13 * dynamics.size * scale
     return [origin] * int(is_still) + found
 
 
 def _hold_at_any_size(dynamics: Dynamics, pieces: list[Piece]) -> bool:
     """A loss such as Huber's is affine near its minimum, and not far from it."""
-    sizes = np.logspace(-6, 8, 8)[:, None]
+    sizes = np.logspace(-12, 8, 8)[:, None]
     points = []
     for (normals, offsets, centre), *_ in pieces:
         if not offsets.any():
@@ -153,8 +164,8 @@ def _hold_at_any_size(dynamics: Dynamics, pieces: list[Piece]) -> bool:
     return bool((errors <= 1e-9 * size * (1 + np.linalg.norm(ys, axis=2))).all())
 
 
-def _root(piece: Piece, size: float) -> np.ndarray | None:
-    """A solution within the cone, or on its border."""
+def _root(piece: Piece, size: float) -> tuple[np.ndarray, bool] | None:
+    """A solution within the cone, or on its border; and whether it is the only one."""
     cone, matrix, b, _ = piece
     left, singular, right = np.linalg.svd(matrix)
     kept, along = singular > 1e-11 * max(size, singular[0]), left.T @ b
@@ -166,8 +177,8 @@ def _root(piece: Piece, size: float) -> np.ndarray | None:
         rows = np.column_stack([cone.normals @ free, cone.gaps(point)])
         rows[np.abs(rows) <= rounding[:, None]] = 0
         if (y := inside(np.vstack([rows, np.eye(rows.shape[1])[-1]]))) is not None:
-            return point + free @ y[:-1] / y[-1]
-    return point if (cone.gaps(point) >= -rounding).all() else None
+            return point + free @ y[:-1] / y[-1], False
+    return (point, not free.size) if (cone.gaps(point) >= -rounding).all() else None
 
 
 def _distinct(gradients: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -21,7 +21,9 @@ from rlfa.exact.averaging import MeanUpdate
 MAX_WORK = 2 * 10**9
 """The most of operations in one evaluation x evaluations, for one search: a few seconds."""
 
+_MOST_UNEVEN = 1e4  # Past this condition of linear features, a slow rate cannot be told from 0.
 _OVERHEAD = 2000  # operations that the least evaluation costs
+_STUCK = "no value that the experience updates depends on the weights"
 _ROUNDS = 100  # that a mean trace usually takes to settle
 
 
@@ -42,14 +44,15 @@ class Dynamics:
     Args:
         params: The initial ones.
         visited: Which of the values the experience may update.
-        value_scale: A rough size for the values that learning meets.
+        value_scale: A rough size for the true values, or 0 for that of the initial ones.
         most_work: In place of `MAX_WORK`.
 
     Attributes:
         start: The initial point.
-        size: The largest eigenvalue of the second moment of the values' gradients at the start.
-        scale: A rough size for the points that learning meets.
-        push: A rough size for the directions there.
+        first_size: The larger of `value_scale` and the initial values' size.
+        scale: How far the weights must move to change the values by about `value_scale`.
+        size: A rough size for rates. With linear features it is the largest eigenvalue of their
+            second moment.
         affordable: How many more points may be evaluated. Searches stop when it is spent.
     """
 
@@ -69,23 +72,23 @@ class Dynamics:
         self._programs: dict[int, tuple[Executable, list[Array]]] = {}
         first = np.concatenate([np.ravel(x) for x in jax.tree.leaves(weights)], dtype=float)
         self.origin, self.basis, self.start = 0 * first, np.eye(len(first)), first
-        self.scale = float(np.linalg.norm(first)) or 1.0
+        self.scale = 1.0
 
         values = self.read(first[None]).values[0, visited]
         if not np.isfinite(values).all():
             raise UnavailableError("the values at the initial weights are not finite")
-        self.value_scale = max(value_scale, np.abs(values).max()) or 1.0
-        gradients = self.gradients(first)[visited]
-        self.size = float(np.linalg.norm(gradients, 2) ** 2 / len(gradients)) or 1.0
-        self.scale = max(self.value_scale / math.sqrt(self.size), float(np.linalg.norm(first)))
-        if update.approximator.is_linear:
-            self._confine(_spans(gradients, weights, params))
-        near = self.start + self.scale * unit_vectors(4, len(self.start)) / 4
-        pushes = np.linalg.norm(self(np.vstack([self.start, near])), axis=1)
-        if not np.isfinite(pushes[0]):
+        self.value_scale = value_scale or float(np.abs(values).max()) or 1.0
+        self.first_size = max(self.value_scale, np.abs(values).max())
+        if not np.isfinite(self(first[None])).all():
             cause = "its mean trace does not settle, or " * bool(jax.tree.leaves(trace))
             raise UnavailableError(f"{cause}the expected update is not finite")
-        self.push = float(np.median(np.nan_to_num(pushes, posinf=0))) or self.size * self.scale
+        if update.approximator.is_linear:
+            gradients = self.gradients(0 * first)[visited]
+            self.scale = self.value_scale / _feature_size(gradients)
+            self._confine(_spans(gradients, weights, params))
+        else:
+            self.scale = self._distance_to_change(values)
+        self.size = (self.value_scale / self.scale) ** 2
 
     def __call__(self, points: np.ndarray, blur: float = 0) -> np.ndarray:
         return self.read(points, blur=blur).directions
@@ -147,11 +150,29 @@ class Dynamics:
         below, above = np.split(np.where(np.isfinite(values), values, 0), 2)
         return np.moveaxis(above - below, 0, -1) / (2 * width)
 
+    def local(self, point: np.ndarray, blur: float = 0) -> tuple[float, float, np.ndarray]:
+        """The length of the direction there, roughly its steepest slope, and the visited values."""
+        width = 1e-7 * self.reach(point)
+        offsets = np.vstack([0 * point, width * unit_vectors(2, len(point))])
+        directions, values, _ = self.read(point + offsets, blur=blur)
+        slope = np.linalg.norm(directions - directions[0], axis=1).max() / width
+        return float(np.linalg.norm(directions[0])), float(slope), values[0, self.visited]
+
+    def _distance_to_change(self, values: np.ndarray) -> float:
+        """The least at which these initial values do so markedly. Their slope may be no guide."""
+        distances, half = np.logspace(-8, 8, 49), unit_vectors(2, len(self.start))
+        points = self.start + distances[:, None, None] * np.vstack([half, -half])
+        found = self.read(points.reshape(-1, len(self.start))).values[:, self.visited]
+        changes = np.nan_to_num(np.abs(found - values)).reshape(len(distances), -1).max(axis=1)
+        if not changes.any():
+            raise UnavailableError(_STUCK)
+        return distances[np.argmax(changes >= min(self.first_size, changes.max()) / 2)]
+
     def _confine(self, basis: np.ndarray) -> None:
         """To these directions, and any others in which the rule moves the weights from there."""
         first = self.start
         while basis.shape[1] < len(first):
-            points = first + self.scale * unit_vectors(8, basis.shape[1]) @ basis.T
+            points = first + self.reach(first) * unit_vectors(8, basis.shape[1]) @ basis.T
             moves = np.nan_to_num(self(points)).T
             left, singular, _ = np.linalg.svd(moves - basis @ (basis.T @ moves), False)
             if not (new := left[:, singular > 1e-9 * np.abs(moves).max()]).size:
@@ -190,6 +211,18 @@ def unit_vectors(count: int, dimensions: int) -> np.ndarray:
     """In random directions, the same each time."""
     vectors = np.random.default_rng(0).normal(size=(count, dimensions))
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _feature_size(gradients: np.ndarray) -> float:
+    """The root of the largest eigenvalue of their second moment."""
+    if not (singular := np.linalg.svdvals(gradients)).any():
+        raise UnavailableError(_STUCK)
+    if singular[singular > 1e-12 * singular[0]][-1] * _MOST_UNEVEN < singular[0]:
+        raise UnavailableError(
+            "the features span so many orders of size, or are so nearly dependent, that a very "
+            "slow direction cannot be told from a singular one"
+        )
+    return singular[0] / math.sqrt(len(gradients))
 
 
 def _spans(gradients: np.ndarray, weights: PyTree, params: PyTree) -> np.ndarray:

@@ -11,11 +11,13 @@ from rlfa.exact.dynamics import Dynamics
 Outcome = Literal["converges", "diverges", "oscillates", "undecided"]
 
 _MOST_STEPS = 10_000
-_FAR = 1e8  # times the scale of the weights, or of the values
-_STILL = 1e-12  # of the usual size of a direction
+_FAR = 1e8  # times the size of the weights, or of the values
 _BLUR = 1e-5  # of the values' size. Sliding along the border of two policies is then smooth.
 _PLAIN_STEP = 0.05  # over the update's steepest slope
 _PATIENCE = 200  # adaptive steps that may get nowhere
+
+NEAR = 1e-4
+"""The relative distance at which a flow has met a fixed point. It lies outside the blur."""
 
 
 class Flow(NamedTuple):
@@ -23,6 +25,7 @@ class Flow(NamedTuple):
 
     outcome: Outcome
     path: np.ndarray  # [moments, coordinates]
+    push: float  # the length of the direction at its end, with the blur
 
 
 def follow(dynamics: Dynamics, roots: list[np.ndarray]) -> Flow:
@@ -33,33 +36,48 @@ def follow(dynamics: Dynamics, roots: list[np.ndarray]) -> Flow:
     where its own error could carry it across a tie.
     """
     follower, steps = _Follower(dynamics, roots), 500
-    with np.errstate(all="ignore"), warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "lsoda")  # Its status says so too.
         while not (outcome := follower.integrate() or follower.take(steps)):
             steps *= 2
-    return Flow(outcome, np.array(follower.path))
+    return Flow(outcome, np.array(follower.path), follower.push)
 
 
 class _Follower:
-    """Its time is in units of the update's usual speed."""
-
     def __init__(self, dynamics: Dynamics, roots: list[np.ndarray]) -> None:
-        is_apart = lambda x: np.linalg.norm(x - dynamics.start) > 1e-3 * dynamics.scale  # noqa: E731
-        self._roots = np.reshape([*filter(is_apart, roots)], (-1, len(dynamics.start)))
-        self._dynamics, self.path = dynamics, [dynamics.start]
-        self._speed, self._size = dynamics.push / dynamics.scale, dynamics.value_scale
-        self._step = _PLAIN_STEP / self._speed
-        self._velocity(0, dynamics.start)
+        self._dynamics, self.path, start = dynamics, [dynamics.start], dynamics.start
+        apart = [x for x in roots if np.linalg.norm(x - start) > 10 * NEAR * dynamics.reach(x)]
+        self._roots = np.reshape(apart, (-1, len(start)))
+        self._blur, self._most_push = _BLUR * dynamics.first_size, 0.0
+        self.push, self._slope, self._values = dynamics.local(start, self._blur)
+        self._step = np.inf
 
     def integrate(self) -> Outcome | None:
-        """None if it stalls."""
+        """None if it stalls. Its time is in units of the update's speed where it begins."""
         dynamics, path, laps, times = self._dynamics, self.path, _Laps(), [0.0]
-        options = {"rtol": 1e-6, "atol": 1e-8 * dynamics.scale, "jac": self._jacobian}
-        solver = integrate.LSODA(self._velocity, 0, path[-1], 1e14, 1e-4, **options)
-        while not (outcome := self._outcome()):
+        if outcome := self._outcome():
+            return outcome
+        speed = max(
+            min(self._slope, _PLAIN_STEP / self._step or np.inf),
+            self.push / dynamics.reach(path[-1]),
+        )
+        self._step, pace = _PLAIN_STEP / speed, 1 / speed
+
+        def velocity(time: float, point: np.ndarray) -> np.ndarray:
+            nonlocal pace  # It slows where the weights would pass every bound in a finite time.
+            direction = dynamics(point[None], self._blur)[0]
+            pace = 1 / (speed + np.linalg.norm(direction) / (1e3 * dynamics.reach(point)))
+            return pace * direction
+
+        def jacobian(time: float, point: np.ndarray) -> np.ndarray:
+            return -pace * dynamics.slopes(point[None], 1e-8, self._blur)[0]
+
+        options = {"rtol": 1e-6, "atol": 1e-8 * dynamics.scale, "jac": jacobian}
+        solver = integrate.LSODA(velocity, 0, path[-1], 1e100, 1e-4, **options)
+        while not outcome:
             solver.step()
-            if solver.status != "running":
-                return "undecided" if solver.status == "finished" else None
+            if solver.status != "running" or not np.isfinite(solver.y).all():
+                return None
             path.append(solver.y.copy())
             times.append(solver.t)
             if laps.closes(path[-2], solver, dynamics.scale):
@@ -68,46 +86,40 @@ class _Follower:
                 moved = np.linalg.norm(solver.y - path[-_PATIENCE]) / dynamics.reach(solver.y)
                 if moved < 0.05:
                     return None
+            outcome = self._outcome()
         return outcome
 
     def take(self, steps: int) -> Outcome | None:
-        dynamics = self._dynamics
-        point = dynamics.stepped(self.path[-1], 1e-3 * self._step, 3)  # It leaves the jump.
+        dynamics, point = self._dynamics, self.path[-1]
+        leaving = 1e-6 * dynamics.reach(point) / self.push  # It takes the point off the jump.
+        point = dynamics.stepped(point, min(leaving, self._step), 3)
         for _ in range(10):
-            if not np.isfinite(slope := dynamics.slopes(point[None], 1e-10)[0]).all():
+            if not np.isfinite(slopes := dynamics.slopes(point[None], 1e-10)[0]).all():
                 return "undecided"
-            self._step = _PLAIN_STEP / max(float(np.linalg.norm(slope)), self._speed)
+            speed = max(float(np.linalg.norm(slopes)), 10 * self.push / dynamics.reach(point))
+            self._step = _PLAIN_STEP / speed
             point = dynamics.stepped(point, self._step, min(steps // 10, dynamics.affordable))
-            self._velocity(0, point)
             self.path.append(point)
             if outcome := self._outcome():
                 return outcome
         return None
 
     def _outcome(self) -> Outcome | None:
-        dynamics, (direction,), (values,) = self._dynamics, *self._last[:2]
-        reach, size = dynamics.reach(self.path[-1]), np.abs(values[dynamics.visited]).max()
-        self._size = max(dynamics.value_scale, size)
-        if size > _FAR * dynamics.value_scale or reach > _FAR * dynamics.scale:
+        """At the end of the path, if there is one yet."""
+        dynamics, point, before = self._dynamics, self.path[-1], self._values
+        self.push, self._slope, self._values = dynamics.local(point, self._blur)
+        reach, size = dynamics.reach(point), np.abs(self._values).max()
+        self._blur = _BLUR * max(dynamics.value_scale, size)
+        self._most_push = max(self._most_push, self.push)
+        if size > _FAR * dynamics.first_size or reach > _FAR * dynamics.reach(dynamics.start):
             return "diverges"
-        if (push := np.linalg.norm(direction)) <= _STILL * self._speed * reach:
-            return "converges"
-        if (np.linalg.norm(self._roots - self.path[-1], axis=1) <= 1e-6 * reach).any():
+        is_met = (np.linalg.norm(self._roots - point, axis=1) <= NEAR * reach).any()
+        has_faded = self.push <= 1e-13 * self._most_push
+        has_faded &= np.abs(self._values - before).max() <= 1e-7 * dynamics.value_scale
+        if is_met or has_faded or self.push <= 1e-12 * self._slope * reach:
             return "converges"
         is_spent = len(self.path) > _MOST_STEPS or dynamics.affordable <= 0
-        return "undecided" if is_spent or not np.isfinite(push) else None
-
-    def _velocity(self, time: float, point: np.ndarray) -> np.ndarray:
-        self._last = self._dynamics.read(point[None], blur=_BLUR * self._size)
-        return self._pace(point) * self._last.directions[0]
-
-    def _jacobian(self, time: float, point: np.ndarray) -> np.ndarray:
-        return -self._pace(point) * self._dynamics.slopes(point[None], 1e-8, _BLUR * self._size)[0]
-
-    def _pace(self, point: np.ndarray) -> float:
-        """It slows time where the weights would pass every bound within a finite one."""
-        push = np.linalg.norm(self._last.directions)
-        return 1 / (self._speed + push / (1e3 * self._dynamics.reach(point)))
+        return "undecided" if is_spent or not np.isfinite(self.push) else None
 
 
 class _Laps:

@@ -43,7 +43,7 @@ def portrait(dynamics: Dynamics, found: Survey, has_borders: bool) -> Arrays:
 def path_of_values(dynamics: Dynamics, found: Survey) -> np.ndarray:
     """`[moments, states]` along the flow, until it ends or is four times as large as it began."""
     assert found.path is not None
-    is_near = np.abs(dynamics.read(found.path).values) <= 4 * dynamics.value_scale
+    is_near = np.abs(dynamics.read(found.path).values) <= 4 * dynamics.first_size
     return _evenly(dynamics.read(_evenly(_while(found.path, is_near), 8 * _MOMENTS)).values)
 
 

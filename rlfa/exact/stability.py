@@ -12,9 +12,6 @@ from rlfa.exact.dynamics import Dynamics, unit_vectors
 from rlfa.exact.target_stability import log_radius_of
 from rlfa.learning.learner import Learner
 
-# For differences: a relative width; how well they must predict the update that far away; and the
-# share of the features' size below which a rate then counts as 0. The first is for an affine part.
-_WIDTHS = ((1e-3, 1e-9, 1e-10), (1e-6, 1e-3, 1e-8))
 NO_SLOPE = "the expected update has no clear slope where it vanishes"
 _ON_A_TIE = "it lies on a tie between greedy actions"
 
@@ -31,9 +28,13 @@ def judge(
 ) -> Verdict:
     """`is_compared` marks the states whose greedy actions matter, if values are linear ones."""
     try:
-        for width, tolerance, zero in _WIDTHS:
-            if (matrix := _slope(dynamics, point, width, tolerance)) is not None:
-                return _smooth(dynamics, point, matrix, learner, width, zero)
+        matrix, bend = _slope(dynamics, point, 1e-3)
+        if bend <= 1e-10:  # It is affine there, so wide differences give more digits.
+            return _smooth(dynamics, point, matrix, learner, 1e-3, zero=1e-10)
+        matrix, bend = _slope(dynamics, point, 1e-6)
+        # A curve looks straighter from nearer, and a kink does not.
+        if bend <= 1e-8 or bend <= min(1e-3, 0.03 * _slope(dynamics, point, 1e-4)[1]):
+            return _smooth(dynamics, point, matrix, learner, 1e-6, zero=1e-8)
         if is_compared is None or learner.target:
             raise UnavailableError(NO_SLOPE)
         return _tied(dynamics, point, is_compared)
@@ -41,17 +42,13 @@ def judge(
         return Verdict("unavailable", reason=str(error))
 
 
-def _slope(
-    dynamics: Dynamics, point: np.ndarray, width: float, tolerance: float
-) -> np.ndarray | None:
-    """A, if it predicts the update all around the point."""
+def _slope(dynamics: Dynamics, point: np.ndarray, width: float) -> tuple[np.ndarray, float]:
+    """A, and its relative error in predicting the update that far from the point; or NaN."""
     matrix, distance = dynamics.slopes(point[None], width)[0], width * dynamics.reach(point)
     moves = distance * np.vstack([half := unit_vectors(16, len(point)), -half / 2])
     found = dynamics(np.vstack([point, point + moves]))
-    with np.errstate(invalid="ignore"):
-        error = np.linalg.norm(found[1:] - found[0] + moves @ matrix.T, axis=1).max()
-        size = max(np.abs(matrix).max(), 1e-4 * dynamics.size)
-    return matrix if error <= tolerance * size * distance else None
+    error = np.linalg.norm(found[1:] - found[0] + moves @ matrix.T, axis=1).max()
+    return matrix, error / distance / np.maximum(np.abs(matrix).max(), 1e-4 * dynamics.size)
 
 
 def _smooth(
@@ -62,7 +59,10 @@ def _smooth(
     width: float,
     zero: float,
 ) -> Verdict:
-    """It leaves out the directions that change neither a visited value nor the update."""
+    """It leaves out the directions that change neither a visited value nor the update.
+
+    A rate counts as 0 below `zero` times the usual size of one.
+    """
     gradients = dynamics.gradients(point)[dynamics.visited]
     effects = np.vstack([x / np.abs(x).max(initial=1e-300) for x in (gradients, matrix)])
     basis, radius = scipy.linalg.orth(effects.T, rcond=100 * zero), None
@@ -75,11 +75,24 @@ def _smooth(
         points, copies = np.split(np.tile(point, 2) + np.vstack([moves, -moves]), 2, axis=1)
         joint = dynamics.read(points, copies)
         slopes, params = (np.subtract(*np.split(x, 2)).T / (2 * distance) for x in joint[::2])
+        if not np.isfinite(slopes).all():
+            raise UnavailableError(NO_SLOPE)
         growth = log_radius_of(step_size * basis.T @ slopes, params[:, : basis.shape[1]], target)
         rate, radius = -growth / (step_size * (target.period or 1)), float(np.exp(min(growth, 700)))
     if not zero * dynamics.size < abs(rate) < np.inf:
         return Verdict("marginal", 0.0, None, radius)
+    if rate > 0 and basis.shape[1] < len(point) and _has_lost_rank(dynamics, gradients):
+        raise UnavailableError("some values' gradients vanish there, so slopes do not decide it")
     return Verdict("stable" if rate > 0 else "unstable", float(rate), None, radius)
+
+
+def _has_lost_rank(dynamics: Dynamics, gradients: np.ndarray) -> bool:
+    """Whether the weights can move the values in more ways elsewhere."""
+    if (rank := np.linalg.matrix_rank(gradients, rtol=1e-6)) == len(gradients):
+        return False
+    near = dynamics.scale * unit_vectors(2, len(dynamics.start))
+    others = (dynamics.gradients(x)[dynamics.visited] for x in (*near, *dynamics.start + near))
+    return any(np.linalg.matrix_rank(np.nan_to_num(x), rtol=1e-5) > rank for x in others)
 
 
 def _tied(dynamics: Dynamics, point: np.ndarray, is_compared: np.ndarray) -> Verdict:
@@ -105,10 +118,8 @@ def _tied(dynamics: Dynamics, point: np.ndarray, is_compared: np.ndarray) -> Ver
     zero = 1e-4 * size if point.any() else 1e-8 * size
     if (rate := _escape(dynamics, point, unit, pieces)) < -zero:
         return Verdict("unstable", rate)
-    if all(x.is_affine for x in pieces) and _all_contract(
-        matrices := np.array([x.A for x in pieces]), zero
-    ):
-        return Verdict("stable", float(np.linalg.eigvals(matrices).real.min()))
+    if all(x.is_affine for x in pieces) and (rate := _decay(pieces, zero)) > zero:
+        return Verdict("stable", rate)
     raise UnavailableError(f"{_ON_A_TIE}, and whether learning returns to it cannot be settled")
 
 
@@ -124,11 +135,13 @@ def _escape(dynamics: Dynamics, point: np.ndarray, unit: float, pieces: list[Pie
     return -float(growth[is_straight].max(initial=0))
 
 
-def _all_contract(matrices: np.ndarray, zero: float) -> bool:
-    """Whether the plain square, or the form that suits their mean, falls under each of them."""
+def _decay(pieces: list[Piece], zero: float) -> float:
+    """The rate that holds in all of them, by the plain square or the form that suits their mean."""
+    matrices = np.array([x.A for x in pieces])
     forms = [identity := np.eye(matrices.shape[1])]
     if np.linalg.eigvals(mean := matrices.mean(axis=0)).real.min() > zero:
         with contextlib.suppress(np.linalg.LinAlgError):
             form = scipy.linalg.solve_continuous_lyapunov(mean.T, identity)
-            forms.append(form / np.linalg.norm(form, 2))
-    return any(np.linalg.eigvalsh(x @ matrices + matrices.mT @ x).min() > zero for x in forms)
+            forms.append(np.linalg.cholesky(form).T)
+    turned = (root @ matrices @ np.linalg.inv(root) for root in forms)
+    return max(float(np.linalg.eigvalsh(x + x.mT).min()) / 2 for x in turned)

@@ -9,7 +9,7 @@ import numpy as np
 from rlfa.errors import UnavailableError
 from rlfa.exact.cones import every_root
 from rlfa.exact.dynamics import Dynamics, unit_vectors
-from rlfa.exact.flows import Flow, Outcome, follow
+from rlfa.exact.flows import NEAR, Flow, Outcome, follow
 from rlfa.exact.stability import NO_SLOPE, Verdict, judge
 from rlfa.learning.learner import Learner
 
@@ -51,7 +51,7 @@ class Survey(NamedTuple):
 def survey(
     dynamics: Dynamics, learner: Learner, is_compared: np.ndarray | None, widely: bool = True
 ) -> Survey:
-    """Use it under `in_float64`.
+    """Use it under `in_float64`, and with NumPy's warnings off: the update may well overflow.
 
     Args:
         is_compared: With linear action values, the states whose greedy actions matter.
@@ -66,10 +66,16 @@ def survey(
             doubt = str(error)
     dynamics.affordable = budget
     # A target copy lags by whole steps, so the flow of small ones would not describe it.
-    flow = Flow("undecided", dynamics.start[None]) if learner.target else follow(dynamics, roots)
+    flow = (
+        Flow("undecided", dynamics.start[None], np.nan)
+        if learner.target
+        else follow(dynamics, roots)
+    )
     outcome, end = _ending(dynamics, flow, roots)
     dynamics.affordable = budget
     guesses = newton(dynamics, _starts(dynamics, flow.path[-1])) if widely and not complete else []
+    # Where a softmax or a sigmoid saturates, the update only seems to vanish, and has no slope.
+    guesses = [x for x in guesses if not x.any() or _is_isolated(dynamics, x)]
 
     points: list[Point] = []
     for root in _distinct(dynamics, [*([] if end is None else [end]), *roots, *guesses]):
@@ -80,6 +86,13 @@ def survey(
         is_flat = point.verdict.status == "marginal" and not _is_isolated(dynamics, root)
         if not (is_flat and any(x.verdict == point.verdict for x in points)):
             points.append(point)  # One stands for any continuum.
+    if (
+        complete
+        and end is not None
+        and points[0].verdict.status != "marginal"
+        and not any(end is x for x in roots)
+    ):
+        complete, doubt = False, "the flow ends at one that belongs to no single greedy policy"
     distance = lambda x: np.linalg.norm(x.coordinates - dynamics.start)  # noqa: E731
     main = points[0] if end is not None else min(points, key=distance, default=None)
     points.sort(key=lambda x: x.params.round(9).tolist())
@@ -87,7 +100,6 @@ def survey(
     return Survey(points, complete, outcome, main, doubt, first_values, flow.path)
 
 
-@np.errstate(all="ignore")
 def newton(dynamics: Dynamics, points: np.ndarray) -> list[np.ndarray]:
     """The roots to which Newton's method leads from these points."""
     found: list[np.ndarray] = []
@@ -96,16 +108,15 @@ def newton(dynamics: Dynamics, points: np.ndarray) -> list[np.ndarray]:
             break
         pushes, matrices, reach = dynamics(points), dynamics.slopes(points), dynamics.reach(points)
         is_sound = np.isfinite(matrices).all(axis=(1, 2)) & np.isfinite(pushes).all(axis=1)
-        is_sound &= reach < 1e8 * dynamics.scale
+        is_sound &= reach < 1e8 * dynamics.reach(dynamics.start)
         points, pushes, matrices, reach = (x[is_sound] for x in (points, pushes, matrices, reach))
         with contextlib.suppress(np.linalg.LinAlgError):
             moves = (np.linalg.pinv(matrices, rtol=1e-9) @ pushes[..., None])[..., 0]
             lengths = np.linalg.norm(moves, axis=1) / reach
             points = points + moves / np.maximum(1, lengths / 4)[:, None]
-            # Where the update merely fades, as a softmax's can, it has no slope left either.
             slope = np.abs(matrices).max(axis=(1, 2), initial=0)
             is_root = np.linalg.norm(pushes, axis=1) <= 1e-9 * slope * reach
-            found += [*points[(lengths < 1e-9) & is_root & (slope > 1e-8 * dynamics.size)]]
+            found += [*points[(lengths < 1e-9) & is_root & (slope > 0)]]
             points = points[lengths >= 1e-9]
     return found
 
@@ -117,13 +128,15 @@ def _ending(
     if flow.outcome != "converges":
         return flow.outcome, None
     reach = dynamics.reach(end := flow.path[-1])
-    is_near = lambda x: np.linalg.norm(x - end) <= 1e-3 * reach  # noqa: E731
-    if near := [*filter(is_near, roots)] or [*filter(is_near, newton(dynamics, end[None]))]:
-        return "converges", min(near, key=lambda x: float(np.linalg.norm(x - end)))
-    push = np.linalg.norm(dynamics(end[None]))
-    if push <= 1e-10 * dynamics.push * reach / dynamics.scale:
+    distance = lambda x: float(np.linalg.norm(x - end)) / reach  # noqa: E731
+    for found in (lambda: roots, lambda: newton(dynamics, end[None])):
+        if near := [x for x in found() if distance(x) <= 2 * NEAR]:
+            return "converges", min(near, key=distance)
+    if (
+        push := np.linalg.norm(dynamics(end[None]))
+    ) <= 10 * flow.push + 1e-13 * dynamics.size * reach:
         return "converges", end
-    return "oscillates" if np.isfinite(push) else "undecided", None  # Only blurring stilled it.
+    return "oscillates" if np.isfinite(push) else "undecided", None  # Only the blur stilled it.
 
 
 def _judged(
@@ -148,7 +161,8 @@ def _starts(dynamics: Dynamics, end: np.ndarray) -> np.ndarray:
     """As many as can be afforded: the ends of the flow, 0, and random ones of many sizes."""
     count = len(end)
     most = dynamics.affordable // (_NEWTON_STEPS // 2 * (2 * count + 1))
-    sizes = dynamics.scale * np.random.default_rng(0).permutation(np.logspace(-2, 2, _MOST_STARTS))
+    sizes = np.geomspace(dynamics.scale / 100, 100 * dynamics.reach(dynamics.start), _MOST_STARTS)
+    np.random.default_rng(0).shuffle(sizes)
     drawn = sizes[:, None] * unit_vectors(_MOST_STARTS, count)
     return np.vstack([end, 0 * end, dynamics.start, drawn])[: max(1, min(most, _MOST_STARTS))]
 
@@ -161,7 +175,9 @@ def _distinct(dynamics: Dynamics, roots: list[np.ndarray]) -> Iterator[np.ndarra
         if (np.linalg.norm(kept - root, axis=1) <= 1e-7 * dynamics.reach(root)).any():
             continue
         values = _visited_values(dynamics, root)
-        if not _match(dynamics, their_values, values).any() or _is_isolated(dynamics, root):
+        if not _match(dynamics, their_values, values).any() or (
+            not dynamics.update.approximator.is_linear and _is_isolated(dynamics, root)
+        ):
             kept, their_values = np.vstack([kept, root]), np.vstack([their_values, values])
             yield root
 

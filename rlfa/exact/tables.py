@@ -4,6 +4,7 @@ Policy iteration gives candidates, and the rule's own update must confirm one. I
 update shrinks every small box of tables around it, and the only one if it shrinks large boxes too.
 """
 
+import dataclasses
 import functools
 import math
 
@@ -11,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
 
 from rlfa._xla.structs import AnyArray, PyTree
 from rlfa.approx.approximator import Approximator, Observation
@@ -19,6 +19,7 @@ from rlfa.approx.linear import on_table
 from rlfa.errors import UnavailableError
 from rlfa.exact.choices import pair_cases, transitions_of, tried_pairs
 from rlfa.exact.coins import Coin
+from rlfa.exact.flows import Outcome
 from rlfa.exact.stability import Verdict
 from rlfa.exact.survey import Point, Survey
 from rlfa.learning import probes
@@ -26,20 +27,21 @@ from rlfa.learning.agent import ACTING, Agent
 from rlfa.learning.exploration import Exploration
 from rlfa.learning.interpreter import each, in_lane
 from rlfa.learning.learner import Learner, LearnerState
-from rlfa.models import chains
 from rlfa.models.policy_values import action_values, can_linger, optimal_values, reachable_states
 from rlfa.models.problem import Problem
+from rlfa.policies import epsilon_greedy
 from rlfa.rule import Transition
 from rlfa.rules.action_values import ON_A_TABLE
 
 MAX_RATED = 1024
 """The most weights in a table whose rate is worked out."""
 
-_TRIALS = 2048
+_TRIALS = 2048  # at least, and one for each case
 _LINGERING = (
     "at discount 1 the best actions can go round for ever; "
     "shown is that of the best policy that ends"
 )
+_PASSING = "a run leaves some states for ever, and their values stay wherever they are then"
 
 
 def survey_table(problem: Problem, agent: Agent, approximator: Approximator) -> Survey | None:
@@ -57,9 +59,14 @@ def survey_table(problem: Problem, agent: Agent, approximator: Approximator) -> 
     table = _Table(problem, agent)
     if (q := table.confirmed()) is None or not table.shrinks(q, widely=False):
         return None
+    step_size = learner.optimizer.constant_step
+    if learner.target and step_size and step_size * table.steepest(q) > 1 + 1e-6:
+        return None  # Smaller steps shrink the box, however far a copy lags.
     is_best = q == q.max(axis=1, keepdims=True)
     if np.array_equal(q, optimal_values(problem)) and can_linger(problem, is_best)[reachable].any():
         verdict, doubt = Verdict("marginal"), _LINGERING
+    elif not _shares(problem, epsilon_greedy(q, 1))[tried].all():
+        verdict, doubt = Verdict("marginal"), _PASSING
     else:
         is_tied = exploration.kind == "epsilon_greedy" and (is_best & tried).sum(axis=1).max() > 1
         has_rate = not (stand_in or learner.target or exploration.changes or is_tied)
@@ -70,11 +77,17 @@ def survey_table(problem: Problem, agent: Agent, approximator: Approximator) -> 
     weights = np.repeat(problem.initial_weights[:, None], q.shape[1], axis=1)
     first = np.where(problem.available, weights[features], -np.inf)
     weights[features] = np.where(tried, q, weights[features])
-    point, flow = (
-        Point(weights.ravel(), q, verdict),
-        "undecided" if doubt or stand_in else "converges",
+    point = Point(weights.ravel(), q, verdict)
+    flow: Outcome = "undecided" if doubt or stand_in else "converges"
+    return Survey([point], not doubt, flow, point, doubt, first)
+
+
+def _shares(problem: Problem, policy: np.ndarray) -> np.ndarray:
+    """Of the steps that take each pair, in the long run."""
+    walk = dataclasses.replace(
+        problem.walk, chance=policy[..., None] * problem.probability, weighting=None
     )
-    return Survey([point], not doubt, flow, point, doubt, first)  # type: ignore[arg-type]
+    return walk.visits[:, None] * policy
 
 
 class _Table:
@@ -115,21 +128,27 @@ class _Table:
                 return q
         return None
 
+    def steepest(self, q: np.ndarray) -> float:
+        """The most that any pair's mean direction changes with its own value."""
+        width = 1e-6 * _size(q)
+        return np.abs(self._means(self._changes(q, width) - self._changes(q, 0))).max() / width
+
     def shrinks(self, q: np.ndarray, widely: bool) -> bool:
         """Whether, in random boxes around `q`, no value on a face moves out: in any one case.
 
         With half of the discount it must move in.
         """
         rng, size = np.random.default_rng(0), _size(q)
-        case = rng.integers(len(self._pair), size=_TRIALS)
+        trials = max(_TRIALS, len(self._pair))
+        case = np.arange(trials) % len(self._pair)
         after = q[self._rows[case, 1:]]
         gaps = after.max(axis=2, keepdims=True) - after
         width = np.minimum(1e-4 * size, np.where(gaps > 0, gaps, np.inf).min(axis=(1, 2)) / 8)
-        width = size * 10 ** rng.uniform(-5, 5, _TRIALS) if widely else width
-        noise = rng.uniform(-2, 2, (self._arrays, *self._rows.shape[1:], q.shape[1], _TRIALS))
+        width = size * 10 ** rng.uniform(-5, 5, trials) if widely else width
+        noise = rng.uniform(-2, 2, (self._arrays, *self._rows.shape[1:], q.shape[1], trials))
         noise = noise.clip(-1, 1)
-        own = np.s_[:, 0, self._t.action[case], np.arange(_TRIALS)]
-        noise[own] = side = rng.choice([-1, 1], (self._arrays, _TRIALS))
+        own = np.s_[:, 0, self._t.action[case], np.arange(trials)]
+        noise[own] = side = rng.choice([-1, 1], (self._arrays, trials))
 
         def outward(share: float) -> np.ndarray:
             moved, still = (self._changes(q, x * noise, case, share) for x in (width, 0))
@@ -149,10 +168,7 @@ class _Table:
         below, still, above = (self._changes(q, x * width * units, case) for x in (-1, 0, 1))
         if np.abs(below + above - 2 * still).max() > 1e-4 * np.abs(above - below).max():
             return None
-        following = np.where(problem.ends, len(q), problem.next_state)
-        moves = chains.chain(following, acting[..., None] * problem.probability, len(q) + 1)
-        stream = sparse.vstack([moves[:-1], np.append(problem.start, 0)[None]], format="csr")
-        visits = (chains.long_run_share(stream)[:, None] * acting).ravel()
+        visits = _shares(problem, acting).ravel()
         slopes = (below - above).reshape(arrays, *shape, cases) / (2 * width)
         moved, read, row, action, case = np.indices(slopes.shape)
         matrix = np.zeros((arrays, q.size, arrays, q.size))

@@ -28,7 +28,7 @@ def check_needs(learner: Learner, approximator: Approximator, *of_task: str) -> 
     for need in set(needs) - set(known):
         raise unknown("need", need, known)
     if "linear" in needs and not approximator.is_linear:
-        raise InputError("needs linear features, not a network")
+        raise InputError("needs linear features, not a network or a function")
     if "plain_steps" in needs and not learner.optimizer.is_plain:
         raise InputError("holds its weights between updates, so it needs sgd without momentum")
     _check_samples(learner.rule.samples)

@@ -313,14 +313,24 @@ def search(found: Entry, path: object) -> Iterator[RenderableType]:
         yield Text(
             f"No counterexample to {found['method']} was found among {found['tried']:,} {kind} "
             f"with up to {counted(most)}, at discount {found['limits']['discount']:g}. "
-            "That is no proof that there is none."
+            "That is no proof that there is none, and only weights near 0 were examined."
         )
+        if count := found["unconfirmed"]:
+            yield (
+                f"On {count:,} of them w = 0 seemed to be unstable, but the solver did not "
+                "find that the weights then diverge."
+            )
         return
     yield Text(
         f"{found['method']} is unstable, at rate {found['rate']:.3g}, on a problem with "
         f"{counted(found)}. It was found among {found['tried']:,}."
     )
     yield f"In `rlfa run {path}`, {found['diverged']:.0%} of the seeds diverge."
+    if found["diverged"] < 1:
+        yield (
+            "A seed counts as diverged once a value passes 1e12. With clipped errors or Adam the "
+            "values grow too slowly for that, so look at the curves in the report."
+        )
 
 
 def evaluation(found: Entry) -> Iterator[RenderableType]:

@@ -71,7 +71,7 @@ class Results:
             network: The Flax module, if the results were loaded and the run was given one.
         """
         if self.data is None or self.config["task"] != "control":
-            raise InputError("only a run with `task: control` learns a policy")
+            raise InputError("only a sampled run with `task: control` learns a policy")
         if problem not in range(count := len(self.summary["problems"])):
             raise InputError(f"must be from 0 to {count - 1}", "problem")
         groups = {r["label"]: r["group"] for r in self.summary["problems"][problem]["results"]}

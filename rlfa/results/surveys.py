@@ -10,13 +10,13 @@ import numpy as np
 from rlfa._xla import compiler
 from rlfa._xla.bits import Purpose, keys
 from rlfa._xla.compiler import BRISK, in_float64
-from rlfa._xla.structs import Arrays, PyTree
+from rlfa._xla.structs import Arrays, PyTree, size
 from rlfa.approx.approximator import Approximator
 from rlfa.config.problems import Case
 from rlfa.config.study import Study
 from rlfa.errors import UnavailableError
 from rlfa.exact.averaging import Listable, MeanUpdate
-from rlfa.exact.dynamics import MAX_WORK, Dynamics
+from rlfa.exact.dynamics import MAX_WORK, Dynamics, affordable
 from rlfa.exact.portraits import path_of_values, portrait
 from rlfa.exact.survey import Point, Survey, survey
 from rlfa.learning.learner import Learner
@@ -63,6 +63,8 @@ class Solved(NamedTuple):
         flows = collections.Counter(x["flow"] for x in runs)
         entry = {key: x for key, x in worst.items() if key != "online_return"} | means
         entry |= {"fixed_points": [], "flow": min(flows, key=_WORST_FLOW_FIRST.index)}
+        if "reason" in entry:
+            entry["reason"] = f"in some seeds, {entry['reason']}"
         entry["note"] = "each seed has its own start: exact values are means, the status the worst"
         return entry | {"flows": flows, "statuses": collections.Counter(x["status"] for x in runs)}
 
@@ -86,21 +88,29 @@ def solve_runs(
     assert source
     reading = approximator.reading(source.features, None)
     update = MeanUpdate(learner.bare, reading, experience, len(visited))
-    runs, arrays = [], dict[str, np.ndarray]()
-    with in_float64():
-        starts = _starts(approximator, study.seeds)
-        for params in starts:
-            work = MAX_WORK * (20 if approximator.draws_params else 1)  # It has been asked for.
+    work = MAX_WORK * (20 if approximator.draws_params else 1)  # It has then been asked for.
+
+    def solve(params: PyTree, is_alone: bool) -> Solved:
+        try:
             dynamics = Dynamics(update, params, visited, source.largest_value, work)
-            is_small = len(starts) == 1 and len(dynamics.start) <= _FEW_WEIGHTS
+            is_small = is_alone and len(dynamics.start) <= _FEW_WEIGHTS
             found = survey(dynamics, learner, is_compared, approximator.is_linear or is_small)
-            main = describe(found.main, dynamics) if found.main else {}
-            runs.append(entry_of(found, [describe(x, dynamics) for x in found.points], main))
-        if len(starts) == 1 and source.states:
+        except (UnavailableError, np.linalg.LinAlgError) as error:
+            return Solved.unavailable(error)
+        main = describe(found.main, dynamics) if found.main else {}
+        entry, arrays = entry_of(found, [describe(x, dynamics) for x in found.points], main), {}
+        if is_alone and source.states:
             arrays = portrait(dynamics, found, is_compared is not None)
             if not approximator.is_linear and visited.ndim == 1:
                 arrays["values"] = path_of_values(dynamics, found)
-    return Solved(runs, {f"portrait_{name}": x for name, x in arrays.items()})
+        return Solved([entry], {f"portrait_{name}": x for name, x in arrays.items()})
+
+    with in_float64(), np.errstate(all="ignore"):
+        if len(starts := _starts(approximator, study.seeds)) == 1:
+            return solve(starts[0], is_alone=True)
+        weights, trace = learner.rule.init(starts[0])
+        affordable(update, size(weights), trace, work)  # If not, every seed would say the same.
+        return Solved([solve(params, is_alone=False).runs[0] for params in starts])
 
 
 def entry_of(found: Survey, described: Sequence[Entry], main: Entry) -> Entry:

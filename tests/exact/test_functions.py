@@ -78,6 +78,39 @@ def test_every_root_of_a_cubic_is_found():
     assert (exact["rate"], exact["complete"]) == (found[-1][1], False)
 
 
+@pytest.mark.parametrize(
+    ("function", "start", "root", "slope"),
+    [
+        (lambda w: w**3, 0.01, 2 ** (1 / 3), 3 * 2 ** (2 / 3)),
+        (jnp.exp, -15, np.log(2), 2),
+        (jnp.exp, 20, np.log(2), 2),
+        (lambda w: 4 * jnp.tanh(w), 12, np.arctanh(0.5), 3),
+    ],
+    ids=["flat", "flatter", "steep", "saturated"],
+)
+def test_a_flat_or_steep_start_leads_to_the_same_point(function, start, root, slope):
+    (exact,) = solved(
+        LOOP, {"function": lambda w, obs: function(w), "initial_weights": [start]}, "td"
+    )
+    assert (exact["flow"], exact["status"], exact["values"]) == (
+        "converges",
+        "stable",
+        pytest.approx([2]),
+    )
+    assert exact["rate"] == pytest.approx(0.5 * slope**2, rel=1e-6)
+    assert exact["fixed_points"][-1]["weights"] == pytest.approx([root])
+
+
+def test_a_point_where_a_gradient_vanishes_is_not_called_stable():
+    """The second weight stays at 0 only if it starts there."""
+    function = {
+        "function": lambda w, obs: w[0] * obs[0] + w[1] ** 3 * obs[1],
+        "initial_weights": [1, 0],
+    }
+    (exact,) = solved("unlearnable_be", function, "td")
+    assert (exact["flow"], exact["status"]) == ("converges", "unavailable")
+
+
 class Circling(rlfa.Rule):
     """It turns the weights, and draws them to a circle of the given squared radius."""
 
