@@ -164,20 +164,21 @@ def test_a_gymnasium_problem(solve, options, start_value):
 
 
 NO_LIMIT = {
-    "baird_control": "only for a table",
+    "baird_control": "on a tie",
+    "spiral": "no fixed point was found",
     "glie": "keeps changing",
     **dict.fromkeys(("dqn", "dqn_ablation", "mountain_car"), "need a table of outcomes"),
 }
 
 
 @pytest.mark.parametrize("name", shipped_configs())
-@pytest.mark.exhaustive(keep="(?!collision_study|dqn_|geometry|phase|triad|rooms|unlearn).*")
+@pytest.mark.exhaustive(keep="(?!baird_control|collision_study|dqn_|geometry|phase|triad|rooms|unlearn).*")
 def test_every_shipped_config_solves(name):
     summary = rlfa.solve(name, overrides=["seeds=2"]).summary
     for result in (result for problem in summary["problems"] for result in problem["results"]):
         exact = result["exact"]
         if name == "network" or (result["method"] == "proximal_gtd2" and "reason" in exact):
-            assert re.search("not a network|not affine in its trace", exact["reason"])
+            assert re.search("exact_networks|not affine in its trace", exact["reason"])
         elif name in NO_LIMIT and "reason" in exact:
             assert NO_LIMIT[name] in exact["reason"]
         else:

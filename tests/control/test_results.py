@@ -233,7 +233,7 @@ def test_a_policy_that_the_run_lacks_is_refused(cartpole, arguments, message):
 def test_only_a_sampled_run_of_control_has_a_policy(cliff):
     predicting = dataclasses.replace(cliff, config=cliff.config | {"task": "prediction"})
     for results in (rlfa.solve(cliff.config), predicting):
-        with pytest.raises(rlfa.InputError, match="only a run with `task: control`"):
+        with pytest.raises(rlfa.InputError, match="only a sampled run with `task: control`"):
             results.policy(LABEL, SEEDS[0])
 
 
