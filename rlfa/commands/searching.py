@@ -150,9 +150,11 @@ def _first_shown(
     (method,), given, count = study.methods, document.data, 0
     entry = {key: x for key, x in method.resolved.items() if key in _keys(given, method.resolved)}
     own = given["methods"] if "<Python object" in str(entry) else [entry]
-    base = {"task": study.config.task, "seeds": 100} | given | {"methods": own}
+    replays = method.settings[0].values.get("replay")  # A step is then a whole batch.
+    seeds, most = (4, _MOST_STEPS // 10) if replays else (100, _MOST_STEPS)
+    base = {"task": study.config.task, "seeds": seeds} | given | {"methods": own}
     for suspect in suspects:
-        if shown := _shown(base, entry.get("step_size", given.get("step_size")), suspect):
+        if shown := _shown(base, entry.get("step_size", given.get("step_size")), most, suspect):
             found, config = shown
             first = {key: config[key] for key in ("task", "problem")} | {"methods": [entry]}
             return found, plain(first | {k: x for k, x in config.items() if k not in first}), count
@@ -160,8 +162,8 @@ def _first_shown(
     return {}, None, count
 
 
-def _shown(base: Entry, step_size: Any, suspect: Suspect) -> tuple[Entry, Entry] | None:
-    """`step_size` is the user's, if there is one."""
+def _shown(base: Entry, step_size: Any, most: int, suspect: Suspect) -> tuple[Entry, Entry] | None:
+    """`step_size` is the user's, if there is one. A run takes at `most` so many steps."""
     usual = _one_digit(0.2 / suspect.steepness, math.floor)
     for weights in suspect.initial_weights[:4]:
         problem = suspect.problem | {"initial_weights": weights}
@@ -173,7 +175,7 @@ def _shown(base: Entry, step_size: Any, suspect: Suspect) -> tuple[Entry, Entry]
     def trial(size: Any) -> Entry:
         steps = _one_digit(_GROWTH / -rate / size) if isinstance(size, float) and size else 20_000
         own = {"step_size": size} if step_size is None else {}
-        return {"steps": int(min(steps, _MOST_STEPS))} | config | own
+        return {"steps": int(min(steps, most))} | config | own
 
     sizes = [_one_digit(x * usual) for x in (1, 0.2, 0.05)] if step_size is None else [step_size]
     first, *smaller = map(trial, sizes)

@@ -91,7 +91,7 @@ class _Budget(NamedTuple):
     rows: int = 2**17  # features that are gathered for a chunk
     picks: int = 2**21  # that are drawn for one call
     kept: int = 2**20  # by one call, to be scored after it
-    tile: int = 2**17  # that scoring works on at once
+    tile: int = 2**16  # that scoring works on at once
 
 
 def choose_layout(shape: Shape, hardware: Hardware) -> Layout:

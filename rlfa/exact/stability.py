@@ -35,9 +35,9 @@ def judge(
         # A curve looks straighter from nearer, and a kink does not.
         if bend <= 1e-8 or bend <= min(1e-3, 0.03 * _slope(dynamics, point, 1e-4)[1]):
             return _smooth(dynamics, point, matrix, learner, 1e-6, zero=1e-8)
-        if is_compared is None or learner.target:
+        if is_compared is None:
             raise UnavailableError(NO_SLOPE)
-        return _tied(dynamics, point, is_compared)
+        return _tied(dynamics, point, learner, is_compared)
     except UnavailableError as error:
         return Verdict("unavailable", reason=str(error))
 
@@ -67,18 +67,13 @@ def _smooth(
     effects = np.vstack([x / np.abs(x).max(initial=1e-300) for x in (gradients, matrix)])
     basis, radius = scipy.linalg.orth(effects.T, rcond=100 * zero), None
     rate = np.linalg.eigvals(basis.T @ matrix @ basis).real.min(initial=np.inf)
-    if (target := learner.target) and basis.size:
-        if not (step_size := learner.optimizer.constant_step):
-            raise UnavailableError("with a target copy, stability needs a plain constant step")
+    if learner.target and basis.size:
         distance = width * dynamics.reach(point)
         moves = distance * scipy.linalg.block_diag(basis.T, basis.T)
         points, copies = np.split(np.tile(point, 2) + np.vstack([moves, -moves]), 2, axis=1)
         joint = dynamics.read(points, copies)
         slopes, params = (np.subtract(*np.split(x, 2)).T / (2 * distance) for x in joint[::2])
-        if not np.isfinite(slopes).all():
-            raise UnavailableError(NO_SLOPE)
-        growth = log_radius_of(step_size * basis.T @ slopes, params[:, : basis.shape[1]], target)
-        rate, radius = -growth / (step_size * (target.period or 1)), float(np.exp(min(growth, 700)))
+        rate, radius = _with_copy(learner, basis.T @ slopes, params[:, : basis.shape[1]])
     if not zero * dynamics.size < abs(rate) < np.inf:
         return Verdict("marginal", 0.0, None, radius)
     if rate > 0 and basis.shape[1] < len(point) and _has_lost_rank(dynamics, gradients):
@@ -95,7 +90,9 @@ def _has_lost_rank(dynamics: Dynamics, gradients: np.ndarray) -> bool:
     return any(np.linalg.matrix_rank(np.nan_to_num(x), rtol=1e-5) > rank for x in others)
 
 
-def _tied(dynamics: Dynamics, point: np.ndarray, is_compared: np.ndarray) -> Verdict:
+def _tied(
+    dynamics: Dynamics, point: np.ndarray, learner: Learner, is_compared: np.ndarray
+) -> Verdict:
     """From the cones that meet there.
 
     It is unstable if a ray leads away from it, and stable if one quadratic form falls in every
@@ -116,23 +113,56 @@ def _tied(dynamics: Dynamics, point: np.ndarray, is_compared: np.ndarray) -> Ver
     if not all(np.abs(x.b).max() <= 1e-3 * size for x in pieces if x.is_affine):
         raise UnavailableError(f"{_ON_A_TIE}, and the update vanishes under only some of them")
     zero = 1e-4 * size if point.any() else 1e-8 * size
-    if (rate := _escape(dynamics, point, unit, pieces)) < -zero:
+    rate, ray = _escape(dynamics, point, unit, pieces)
+    if rate < -zero and not learner.target:
         return Verdict("unstable", rate)
-    if all(x.is_affine for x in pieces) and (rate := _decay(pieces, zero)) > zero:
+    if rate < -zero and (verdict := _lagging(dynamics, point, unit, ray, learner)):
+        return verdict
+    is_affine = all(x.is_affine for x in pieces)
+    if is_affine and not learner.target and (rate := _decay(pieces, zero)) > zero:
         return Verdict("stable", rate)
     raise UnavailableError(f"{_ON_A_TIE}, and whether learning returns to it cannot be settled")
 
 
-def _escape(dynamics: Dynamics, point: np.ndarray, unit: float, pieces: list[Piece]) -> float:
-    """The least rate along a ray from the point that the update does not turn from."""
+def _escape(
+    dynamics: Dynamics, point: np.ndarray, unit: float, pieces: list[Piece]
+) -> tuple[float, np.ndarray]:
+    """The least rate along a ray from the point that the update does not turn from, and the ray."""
     rates, vectors = np.linalg.eig(np.nan_to_num([x.A for x in pieces]))
     rays = vectors.mT[(rates.imag == 0) & (rates.real < 0)].real
     if not len(rays := np.vstack([rays, -rays])):
-        return 0
+        return 0, 0 * point
     found = dynamics(point + unit * rays) / unit
     growth = (found * rays).sum(axis=1)
     is_straight = np.linalg.norm(found - growth[:, None] * rays, axis=1) <= 1e-3 * growth
-    return -float(growth[is_straight].max(initial=0))
+    growth = np.where(is_straight, growth, 0)
+    return -float(growth.max()), rays[growth.argmax()]
+
+
+def _lagging(
+    dynamics: Dynamics, point: np.ndarray, unit: float, ray: np.ndarray, learner: Learner
+) -> Verdict | None:
+    """`unstable`, if the weights and their copy both keep to the ray, and grow along it."""
+    sizes = np.array([[2.0, 1], [1, 2], [3, 1]])  # of the weights and of the copy
+    points, copies = point + unit * sizes.T[..., None] * ray
+    found = dynamics.read(points, copies).directions / unit
+    slopes = np.linalg.solve(sizes[:2], found[:2] @ ray)
+    if not np.abs(found - (sizes @ slopes)[:, None] * ray).max() <= 1e-4 * np.abs(found).max():
+        return None
+    rate, radius = _with_copy(learner, slopes[None], np.ones((1, 1)))
+    keeps_its_side = learner.optimizer.constant_step * -slopes[0] <= 1 and slopes[1] >= 0
+    return Verdict("unstable", rate, None, radius) if rate < 0 and keeps_its_side else None
+
+
+def _with_copy(learner: Learner, slopes: np.ndarray, params: np.ndarray) -> tuple[float, float]:
+    """The rate and the spectral radius. See `log_radius_of`."""
+    target, step_size = learner.target, learner.optimizer.constant_step
+    if not (target and step_size):
+        raise UnavailableError("with a target copy, stability needs a plain constant step")
+    if not np.isfinite(slopes).all():
+        raise UnavailableError(NO_SLOPE)
+    growth = log_radius_of(float(step_size) * slopes, params, target)
+    return float(-growth / (step_size * (target.period or 1))), float(np.exp(min(growth, 700)))
 
 
 def _decay(pieces: list[Piece], zero: float) -> float:

@@ -328,8 +328,8 @@ def search(found: Entry, path: object) -> Iterator[RenderableType]:
     yield f"In `rlfa run {path}`, {found['diverged']:.0%} of the seeds diverge."
     if found["diverged"] < 1:
         yield (
-            "A seed counts as diverged once a value passes 1e12. With clipped errors or Adam the "
-            "values grow too slowly for that, so look at the curves in the report."
+            "A seed counts as diverged once a value passes 1e12. These values grow too slowly "
+            "for that, as with clipped errors, Adam or a target copy, so look at the curves in the report."
         )
 
 

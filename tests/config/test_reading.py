@@ -172,7 +172,9 @@ NO_LIMIT = {
 
 
 @pytest.mark.parametrize("name", shipped_configs())
-@pytest.mark.exhaustive(keep="(?!baird_control|collision_study|dqn_|geometry|phase|triad|rooms|unlearn).*")
+@pytest.mark.exhaustive(
+    keep="(?!baird_control|collision_study|dqn_|geometry|phase|triad|rooms|unlearn).*"
+)
 def test_every_shipped_config_solves(name):
     summary = rlfa.solve(name, overrides=["seeds=2"]).summary
     for result in (result for problem in summary["problems"] for result in problem["results"]):

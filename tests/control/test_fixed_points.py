@@ -237,6 +237,15 @@ def test_a_point_on_a_tie_is_stable_only_if_every_cone_leads_back(rare, status):
     assert (exact["status"], exact["flow"]) == (status, "converges")
 
 
+def test_a_ray_from_a_tie_grows_with_a_target_copy_too():
+    """Above 0 the weight decays at 0.05 x 4 + 0.95, and its copy pulls with 1.05 x 1.8."""
+    problem = one_state([0, 0], [[[2], [1]]], behavior=[[0.05, 0.95]])
+    (exact,) = solved(problem, UNIFORM | {"target_period": 10, "step_size": 0.1})
+    kept = (1 - 0.115) ** 10
+    radius = pytest.approx(kept + (1 - kept) * 1.89 / 1.15)
+    assert (exact["status"], exact["spectral_radius"]) == ("unstable", radius)
+
+
 def test_double_q_learning_is_judged_on_both_of_its_estimates():
     """Their difference has the matrix Xᵀ D (I + P) X / 2, and their sum half of Q-learning's."""
     problem = random_problem(3)
