@@ -8,6 +8,7 @@ import platform
 import re
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -25,6 +26,7 @@ _PROCESS_OPTIONS = (
     "-force-vector-interleave=2",  # Two vectors at a time, so that 32 lanes need no inner loop.
     "-unroll-full-max-count=16",  # A loop over 32 lanes, once unrolled, would not be vectorised.
 )
+_TRYING = threading.Lock()
 _NEWEST_TRIED = (0, 12, 2)  # the last jaxlib that is known to take those
 
 # For a CPU. rlfa keeps the cores busy with blocks, and with programs that compile side by side.
@@ -69,7 +71,8 @@ BRISK: Options = (*PRODUCTS, ("xla_backend_optimization_level", 1))
 def known(options: Options) -> dict[str, Any]:
     """Those of the options that this XLA takes."""
     try:
-        jax.jit(lambda: 0).lower().compile(dict[str, Any](options))
+        with _TRYING:  # Or else one thread may read the cached program while another writes it.
+            jax.jit(lambda: 0).lower().compile(dict[str, Any](options))
     except jax.errors.JaxRuntimeError:
         return dict(x for x in options if len(options) > 1 and known((x,)))
     return dict(options)

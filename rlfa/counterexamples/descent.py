@@ -65,9 +65,8 @@ def _drafts(scorer: Scorer, rows: np.ndarray, discount: float) -> Draft:
     moves, behavior, target, features, scale, heading = (
         x.reshape(-1, *shape) for x, shape in zip(parts, shapes, strict=True)
     )
-    features = features * 10 ** (
-        (scale + 1) / 2
-    )  # A ridge, for one, counts less beside large ones.
+    # Beside large features, a term such as a ridge counts for less.
+    features = features * 10 ** ((scale + 1) / 2)
     behavior = (1 - _LEAST_CHANCE) * _chances(behavior) + _LEAST_CHANCE / scorer.size.actions
     target = _chances(target) if "target" in scorer.form.policies else behavior
     return Draft(_chances(moves), behavior, target, features, np.full(len(rows), discount), heading)

@@ -12,7 +12,7 @@ from rlfa._xla import compiler
 from rlfa._xla.compiler import ONE_KERNEL
 from rlfa._xla.structs import AnyArray, PyTree, Struct
 from rlfa.approx.approximator import Approximator
-from rlfa.approx.features import Dense
+from rlfa.approx.features import Dense, Raw
 from rlfa.approx.linear import Linear
 from rlfa.approx.pairs import ByPair
 from rlfa.counterexamples.drafts import ENDING, Draft, Form, Size
@@ -47,15 +47,14 @@ class Scorer:
     def __init__(self, agent: Agent, form: Form, size: Size) -> None:
         """In prediction only the agent's learner counts. It may raise `UnavailableError`."""
         self.form, self.size, template = form, size, form.template(size)
-        learner, self._linear = agent.learner.bare, probes.linear(size.features)
+        learner = agent.learner.bare
         if form.by_pair:
-            features = probes.linear(size.actions * size.features).features
-            plain = ByPair(self._linear, features=features, actions=size.actions)
+            features = Raw(size.actions * size.features)
+            plain = ByPair(probes.linear(size.features), features=features, actions=size.actions)
             family: _Family = _Acting(learner, Choices.of(template, agent, plain), form.episodic)
         else:
-            check_solvable(
-                source := Finite(template), learner := learner_of(source, learner.rule, None)
-            )
+            source = Finite(template)
+            check_solvable(source, learner := learner_of(source, learner.rule, None))
             cases = Cases.of(source, learner.rule.samples)
             family = _Watching(learner, Listing.of(cases), form.episodic, cases.picks)
         self._family, self._rule = jax.device_put(family), learner.rule

@@ -64,7 +64,7 @@ class Dynamics:
         value_scale: float,
         most_work: int = MAX_WORK,
     ) -> None:
-        self.update, self.visited = update, visited
+        self._update, self.visited, self.is_linear = update, visited, update.approximator.is_linear
         weights, trace = update.learner.rule.init(jax.tree.map(jnp.asarray, params))
         self.affordable = affordable(update, size(weights), trace, most_work)
         self._arguments = jax.device_put(jax.tree.map(np.asarray, (update, weights)))
@@ -82,7 +82,7 @@ class Dynamics:
         if not np.isfinite(self(first[None])).all():
             cause = "its mean trace does not settle, or " * bool(jax.tree.leaves(trace))
             raise UnavailableError(f"{cause}the expected update is not finite")
-        if update.approximator.is_linear:
+        if self.is_linear:
             gradients = self.gradients(0 * first)[visited]
             self.scale = self.value_scale / _feature_size(gradients)
             self._confine(_spans(gradients, weights, params))
@@ -144,7 +144,7 @@ class Dynamics:
 
     def gradients(self, point: np.ndarray) -> np.ndarray:
         """Of each value, along a last axis of coordinates: 0 for an action that a state lacks."""
-        width = self.reach(point) * (1 if self.update.approximator.is_linear else 1e-6)
+        width = self.reach(point) * (1 if self.is_linear else 1e-6)
         offsets = width * np.eye(len(point))
         values = self.read(point + np.vstack([-offsets, offsets])).values
         below, above = np.split(np.where(np.isfinite(values), values, 0), 2)
@@ -184,7 +184,7 @@ class Dynamics:
     def _run(self, inputs: np.ndarray, *others: np.generic | np.ndarray) -> PyTree:
         if len(inputs) not in self._programs:
             place = Placement(jax.devices("cpu")[0], True)
-            is_small = self.update.experience.work < 10**4 and len(self.origin) < 256
+            is_small = self._update.experience.work < 10**4 and len(self.origin) < 256
             arguments = inputs, *others, *self._arguments
             options = ONE_KERNEL if is_small else MATRICES
             signature, arrays = Signature.of(_at_each, options, place, arguments, None)

@@ -50,18 +50,16 @@ class _Follower:
         self._roots = np.reshape(apart, (-1, len(start)))
         self._blur, self._most_push = _BLUR * dynamics.first_size, 0.0
         self.push, self._slope, self._values = dynamics.local(start, self._blur)
-        self._step = np.inf
+        self._steepest = np.inf  # the last slope that was found off any jump
 
     def integrate(self) -> Outcome | None:
         """None if it stalls. Its time is in units of the update's speed where it begins."""
         dynamics, path, laps, times = self._dynamics, self.path, _Laps(), [0.0]
         if outcome := self._outcome():
             return outcome
-        speed = max(
-            min(self._slope, _PLAIN_STEP / self._step or np.inf),
-            self.push / dynamics.reach(path[-1]),
-        )
-        self._step, pace = _PLAIN_STEP / speed, 1 / speed
+        speed = min(self._slope, self._steepest)  # Across a jump, the slope itself is no guide.
+        speed = max(speed, self.push / dynamics.reach(path[-1]))
+        self._steepest, pace = speed, 1 / speed
 
         def velocity(time: float, point: np.ndarray) -> np.ndarray:
             nonlocal pace  # It slows where the weights would pass every bound in a finite time.
@@ -90,15 +88,17 @@ class _Follower:
         return outcome
 
     def take(self, steps: int) -> Outcome | None:
+        """So many plain steps. None if they settle nothing."""
         dynamics, point = self._dynamics, self.path[-1]
         leaving = 1e-6 * dynamics.reach(point) / self.push  # It takes the point off the jump.
-        point = dynamics.stepped(point, min(leaving, self._step), 3)
+        point = dynamics.stepped(point, min(leaving, _PLAIN_STEP / self._steepest), 3)
         for _ in range(10):
             if not np.isfinite(slopes := dynamics.slopes(point[None], 1e-10)[0]).all():
                 return "undecided"
-            speed = max(float(np.linalg.norm(slopes)), 10 * self.push / dynamics.reach(point))
-            self._step = _PLAIN_STEP / speed
-            point = dynamics.stepped(point, self._step, min(steps // 10, dynamics.affordable))
+            slowest = 10 * self.push / dynamics.reach(point)
+            self._steepest = max(float(np.linalg.norm(slopes)), slowest)
+            count = min(steps // 10, dynamics.affordable)
+            point = dynamics.stepped(point, _PLAIN_STEP / self._steepest, count)
             self.path.append(point)
             if outcome := self._outcome():
                 return outcome

@@ -329,7 +329,8 @@ def search(found: Entry, path: object) -> Iterator[RenderableType]:
     if found["diverged"] < 1:
         yield (
             "A seed counts as diverged once a value passes 1e12. These values grow too slowly "
-            "for that, as with clipped errors, Adam or a target copy, so look at the curves in the report."
+            "for that, as with clipped errors, Adam or a target copy, so look at the "
+            "curves in the report."
         )
 
 

@@ -90,10 +90,8 @@ def _solve(study: Study, case: Case, agent: Agent) -> Solved:
                 return Solved([entry_of(found, [fields], fields)])
         if exploration.changes:
             raise UnavailableError("what it learns depends on exploration that keeps changing")
-        choices, visited = (
-            Choices.of(problem, agent, approximator),
-            tried_pairs(problem, exploration),
-        )
+        choices = Choices.of(problem, agent, approximator)
+        visited = tried_pairs(problem, exploration)
         is_compared = np.asarray(visited.any(axis=1)) if approximator.is_linear else None
         return solve_runs(study, case, agent.learner, choices, visited, describe, is_compared)
     except UnavailableError as error:

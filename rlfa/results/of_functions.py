@@ -29,14 +29,10 @@ _LISTED = ("fixed_points", "complete", "flow")
 
 def add_surveys(study: Study, case: Case, method: Method, limits: OfMethod) -> None:
     """Solves the settings whose value function is not linear, or whose rule is not affine."""
-    source, is_linear, known = (
-        case.source.table,
-        case.approximator.is_linear,
-        dict[Hashable, Solved](),
-    )
+    source, is_linear = case.source.table, case.approximator.is_linear
     if not source or (is_linear and not any(entry["local"] for entry in limits.entries)):
         return
-    solved = []
+    solved, known = [], dict[Hashable, Solved]()
     for (_, learner, _), entry in zip(method.settings, limits.entries, strict=True):
         if is_linear and not entry["local"]:
             solved.append(Solved([entry]))
@@ -49,7 +45,8 @@ def add_surveys(study: Study, case: Case, method: Method, limits: OfMethod) -> N
             entry |= {name: found[name] for name in _LISTED}
             solved.append(known[key]._replace(runs=[entry]))
             continue
-        entry.pop("reason", None), entry.pop("note", None)
+        for outdated in ("reason", "note"):
+            entry.pop(outdated, None)
         found["errors"] = found.get("errors") or dict.fromkeys(ERRORS)
         entry |= noted(found, NOT_PLAIN * (bool(found["rate"]) and not learner.optimizer.is_plain))
         solved.append(known[key])
@@ -71,10 +68,8 @@ def _solve(study: Study, case: Case, source: Tabulated, learner: Learner) -> Sol
         learner = bootstrapping(learner, [rule], approximator, source.outcomes.truncates)
         if probes.has_trace(rule, approximator):
             check_trace(source, learner.bare)
-        listing, describe = (
-            Listing.of(Cases.of(source, rule.samples)),
-            functools.partial(_fields, source),
-        )
+        listing = Listing.of(Cases.of(source, rule.samples))
+        describe = functools.partial(_fields, source)
         return solve_runs(study, case, learner, listing, source.weighting > 0, describe)
     except UnavailableError as error:
         return Solved.unavailable(error)
