@@ -78,7 +78,9 @@ def _line(axes: Axes, c: Contender) -> Key:
             "color": c.style.colour,
             "alpha": 0.35,
         }
-        axes.stairs(height * (0.6 * counts / max(1, counts.max()) - 1.15), edges, **bars)
+        axes.stairs(
+            height * (0.6 * counts / max(len(ends) / 10, counts.max()) - 1.15), edges, **bars
+        )
         key["where the seeds end"] = {"linewidth": 7, "alpha": 0.35}
         for side, is_off in ((0, ends[:, 0] < x[0]), (-1, ends[:, 0] > x[-1])):
             if is_off.any():
@@ -172,7 +174,8 @@ def values(axes: Axes, c: Contender, plane: tuple[np.ndarray, np.ndarray], true:
         axes.plot(*directions @ (true - origin), **_TRUE)
         key["true values"] = _TRUE
     ends = (c.runs("values") - origin) @ directions.T
-    axes.plot(*ends.T, color="black", scalex=False, scaley=False, **_SEEDS)
+    is_near = np.abs(ends).max(axis=1) <= 1.2 * np.abs(path).max()  # Others would shrink the path.
+    axes.plot(*ends[is_near].T, color="black", **_SEEDS)
     names = (
         ("first state's value", "second state's value")
         if len(origin) == 2
